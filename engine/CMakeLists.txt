@@ -1,0 +1,38 @@
+find_package(Threads REQUIRED)
+find_package(fmt 8 REQUIRED)
+
+# In the order that a byte travels.
+add_library(weightlift_core
+  errors.cpp unique_fd.cpp version.cpp
+  file.cpp open_file.cpp
+  layout.cpp buffer.cpp host_memory.cpp read.cpp
+  engine.cpp runtime.cpp job.cpp batch.cpp plan.cpp scheduler.cpp
+  queue/doorbell.cpp queue/pool_queue.cpp
+  fallback.cpp delivery.cpp
+  load_status.cpp load.cpp fence.cpp)
+add_library(weightlift::core ALIAS weightlift_core)
+
+target_include_directories(weightlift_core PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_compile_features(weightlift_core PUBLIC cxx_std_17 PRIVATE cxx_std_20)
+target_compile_definitions(weightlift_core PRIVATE _FILE_OFFSET_BITS=64 WEIGHTLIFT_VERSION="${PROJECT_VERSION}")
+# The core catches bad_alloc so as never to throw, whatever flags a parent project sets.
+target_compile_options(weightlift_core PRIVATE -fexceptions)
+target_link_libraries(weightlift_core PRIVATE fmt::fmt-header-only Threads::Threads)
+set_target_properties(weightlift_core PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+if(ANDROID OR WEIGHTLIFT_ANDROID_POLICY)
+  target_compile_definitions(weightlift_core PRIVATE WEIGHTLIFT_ANDROID_POLICY)
+elseif(WEIGHTLIFT_URING)
+  find_package(PkgConfig)
+  if(PkgConfig_FOUND)
+    pkg_check_modules(LIBURING IMPORTED_TARGET liburing>=2.0)
+  endif()
+endif()
+
+if(TARGET PkgConfig::LIBURING)
+  target_sources(weightlift_core PRIVATE queue/uring_queue.cpp)
+  target_link_libraries(weightlift_core PRIVATE PkgConfig::LIBURING)
+else()
+  message(STATUS "weightlift: building without io_uring; loads will use the pread pool")
+  target_sources(weightlift_core PRIVATE queue/no_uring_queue.cpp)
+endif()

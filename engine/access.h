@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <weightlift/buffer.h>
+#include <weightlift/fence.h>
+#include <weightlift/file.h>
+#include <weightlift/load.h>
+#include <weightlift/read.h>
+
+namespace weightlift::detail {
+
+// The core's way into the private parts of the public classes.
+struct Access {
+  template <typename T, typename... Arguments>
+  static T make(Arguments&&... arguments) {
+    return T(std::forward<Arguments>(arguments)...);
+  }
+
+  static const std::shared_ptr<OpenFile>& open_file(const File& file) { return file.file_; }
+  // Where the window starts in the whole file.
+  static uint64_t base(const File& file) { return file.base_; }
+
+  static const std::shared_ptr<BufferPart>& part(const Buffer& buffer) { return buffer.part_; }
+
+  // A destination is `size` bytes of memory or of a sink, to be filled from `offset` on.
+  struct Place {
+    std::byte* memory;
+    Sink* sink;
+    uint64_t size;
+    uint64_t offset;
+    MemoryHint hint;
+  };
+  static Place place(const Destination& to) {
+    return {to.data_, to.sink_, to.sink_ != nullptr ? to.sink_->size() : to.size_, to.offset_, to.hint_};
+  }
+  static const std::shared_ptr<BufferPart>& part(const Destination& to) { return to.buffer_; }
+};
+
+}  // namespace weightlift::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+namespace weightlift::detail {
+
+// The smallest block that is read directly. Many drives allow 512, but f2fs then buffers in silence.
+inline constexpr uint64_t kBlockBytes = 4096;
+
+// `alignment` is a power of two.
+constexpr uint64_t align_down(uint64_t value, uint64_t alignment) { return value & ~(alignment - 1); }
+constexpr uint64_t align_up(uint64_t value, uint64_t alignment) {
+  return align_down(value + alignment - 1, alignment);
+}
+
+inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+// The distance from `position` to the first one at or after it that equals `remainder`, modulo `alignment`.
+constexpr uint64_t padding(uint64_t position, uint64_t alignment, uint64_t remainder = 0) {
+  return (remainder - position) & (alignment - 1);
+}
+
+// Whether [offset, offset + length) lies within [0, size), with no overflow.
+constexpr bool fits(uint64_t offset, uint64_t length, uint64_t size) {
+  return offset <= size && length <= size - offset;
+}
+
+}  // namespace weightlift::detail

@@ -1,0 +1,40 @@
+#include "errors.h"
+
+#include <cerrno>
+#include <cstring>
+
+namespace weightlift {
+
+Error::Error(ErrorCode code, std::string_view message, int system_errno) noexcept
+    : code_(code), system_errno_(system_errno) {
+  try {
+    message_ = std::make_shared<const std::string>(message);
+  } catch (const std::exception&) {
+    message_ = nullptr;
+  }
+}
+
+const char* Error::message() const noexcept { return message_ ? message_->c_str() : "out of memory"; }
+
+namespace detail {
+
+const char* describe(int error) noexcept {
+  return std::strerror(error);  // NOLINT(concurrency-mt-unsafe): safe in glibc, bionic and musl.
+}
+
+Error out_of_memory() noexcept {
+  return {ErrorCode::OutOfResources, "out of memory: free some, or load less at once", ENOMEM};
+}
+
+Error forked() noexcept {
+  return {ErrorCode::Forked,
+          "this engine or load belongs to the parent process: make a new engine after fork"};
+}
+
+Error bad_alignment(uint64_t alignment) noexcept {
+  return make_error(ErrorCode::InvalidArgument, 0, FMT_COMPILE("the alignment is {}: use a power of two"),
+                    alignment);
+}
+
+}  // namespace detail
+}  // namespace weightlift

@@ -1,0 +1,36 @@
+#pragma once
+
+// The scheduler's policy for things that go wrong. A read that fails moves down a ladder whose last rung is
+// a plain pread, so whatever that could deliver is delivered:
+//
+//     in place -> staged -> buffered          io_uring -> pool
+//
+// Each step is kept for the rest of the load, and noted in its report. A step that the caller's explicit
+// choice forbids fails the load instead.
+
+#include "job.h"
+
+namespace weightlift::detail {
+
+// How often a read is tried without progress. All but the first few attempts are a pause apart.
+inline constexpr uint32_t kMostAttempts = 200;
+
+// What the job may do with a file at the start. May fail the job.
+Routes choose_routes(Job& job, const OpenFile& file);
+
+// Applies what other loads have learned about a file since. May fail the job.
+void refresh_routes(Job& job, size_t source);
+
+// Moves the job from io_uring to the pool, or fails it if `has_pool` is false.
+void leave_ring(Job& job, int error, bool has_pool);
+
+enum class Verdict {
+  Complete,  // The wanted bytes are in the chunk's memory.
+  Again,     // Read on, by whatever route and queue the job has now; or drop it, if the job has failed.
+  Later,     // The same, after a pause.
+};
+
+// Judges the result of a transfer's read.
+Verdict judge(Transfer& transfer, bool has_pool);
+
+}  // namespace weightlift::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include <weightlift/result.h>
+
+namespace weightlift::detail {
+
+// One allocation: huge pages, or the heap when it is smaller than one. A direct read into scattered small
+// pages is split into many requests, and faulting them in costs more CPU than the read.
+class HostMemory {
+ public:
+  // `alignment` is a power of two.
+  static Result<std::shared_ptr<HostMemory>> allocate(uint64_t size, uint64_t alignment);
+
+  HostMemory() = default;
+  HostMemory(const HostMemory&) = delete;
+  HostMemory& operator=(const HostMemory&) = delete;
+  ~HostMemory();
+
+  std::byte* data() const { return data_; }
+
+  // Gives the whole pages within a range back to the system.
+  void discard(std::byte* data, size_t size) const;
+
+  // A fork during a direct read can corrupt private memory, so it is kept from children between these two
+  // calls, which nest. It is shown again afterwards so that forked workers inherit loaded tensors.
+  void hide_from_children();
+  void show_to_children();
+
+  // Whether this process was forked while the memory was hidden. The addresses may mean something else here.
+  bool lost_in_fork() const;
+
+ private:
+  std::byte* data_ = nullptr;
+  size_t mapped_bytes_ = 0;  // 0 for the heap.
+  std::mutex mutex_;
+  size_t hiders_ = 0;
+  std::atomic<pid_t> hidden_by_ = 0;
+};
+
+// What lies behind a Buffer.
+struct BufferPart {
+  BufferPart(std::shared_ptr<HostMemory> whole, std::byte* start, size_t length)
+      : memory(std::move(whole)), data(start), size(length) {}
+  BufferPart(const BufferPart&) = delete;
+  BufferPart& operator=(const BufferPart&) = delete;
+  ~BufferPart() {
+    if (owns_pages) memory->discard(data, size);
+  }
+
+  std::shared_ptr<HostMemory> memory;
+  std::byte* data;
+  size_t size;
+  bool owns_pages = false;  // Set for the pieces of a split, which may go long before the allocation does.
+};
+
+}  // namespace weightlift::detail

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <weightlift/observer.h>
+#include <weightlift/report.h>
+
+#include "batch.h"
+#include "errors.h"
+#include "load_status.h"
+#include "plan.h"
+#include "queue/read_queue.h"
+#include "staging_ring.h"
+
+namespace weightlift::detail {
+
+struct Job;
+struct Transfer;
+
+// An engine's options, with every number filled in.
+struct Settings {
+  size_t chunk_bytes = 0;
+  uint32_t depth = 0;
+  uint32_t threads = 0;
+  size_t staging_bytes = 0;
+};
+
+// A message to the scheduler. Most kinds are first work for a helper thread, and come back when it is done.
+struct Chore {
+  enum class Kind {
+    Admit,    // A new job. Only a message.
+    Begin,    // Begin the sinks.
+    Copy,     // Copy a staged chunk to its destinations in memory.
+    Show,     // Show a staged chunk to the observer, and write it to its sinks.
+    Written,  // The sinks are done with that chunk. Only a message.
+    Finish,   // Ask for the observer's verdict, and finish the sinks.
+  };
+  Chore* next = nullptr;
+  Kind kind = Kind::Admit;
+  Job* job = nullptr;
+  Transfer* transfer = nullptr;
+  Result<void> outcome;
+};
+
+// A chunk, from the moment that it is cut until its bytes have arrived.
+struct Transfer : Request {
+  Job* job = nullptr;
+  Chunk chunk;
+  uint64_t sequence = 0;
+  std::byte* slot = nullptr;
+
+  bool on_ring = false;
+  uint64_t done = 0;      // Where in the chunk the next read starts.
+  uint64_t secured = 0;   // The same, but on a block boundary if the route needs one.
+  uint32_t attempts = 0;  // Fruitless ones since `secured` last moved.
+
+  Chore chore;
+  std::atomic<size_t> unfinished_writes = 0;
+  std::atomic<bool> write_failed = false;
+};
+
+// Measures how long at least one of some overlapping activities was going on.
+class BusyClock {
+ public:
+  void start() {
+    if (active_++ == 0) since_ = Clock::now();
+  }
+  void stop() {
+    if (--active_ == 0) total_ += Clock::now() - since_;
+  }
+  double seconds() const { return std::chrono::duration<double>(total_).count(); }
+
+ private:
+  size_t active_ = 0;
+  Clock::time_point since_;
+  Clock::duration total_{};
+};
+
+// One load. Its handle owns it, so files are closed and buffers freed on the caller's thread. From Admit
+// until its status ends, only the scheduler changes it, but for what is marked.
+struct Job {
+  enum class Phase { Beginning, Reading, Finishing, Finished };
+
+  static Result<std::unique_ptr<Job>> create(const std::vector<Read>& reads, const LoadOptions& options,
+                                             const Settings& settings);
+  Job(Batch checked, const LoadOptions& load_options, const Settings& engine_settings);
+
+  bool has_callbacks() const { return options.observer != nullptr || !batch.sinks.empty(); }
+  bool failed() const { return !outcome.ok(); }
+  // The first failure is the one that is reported.
+  void fail(const Error& error) {
+    if (!failed()) outcome = error;
+  }
+
+  // Adds a sentence to the report's fallbacks.
+  template <typename Format, typename... Arguments>
+  [[gnu::cold]] void note(const Format& format, const Arguments&... arguments) noexcept {
+    try {
+      report.fallbacks.push_back(fmt::format(format, arguments...));
+    } catch (const std::exception&) {
+      fail(out_of_memory());
+    }
+  }
+
+  Job* next = nullptr;
+  const LoadOptions options;
+  const Settings settings;
+  Batch batch;
+  Plan plan;
+  std::vector<Routes> routes;  // One for each of the batch's files.
+
+  // For the handle, from any thread.
+  const std::shared_ptr<LoadStatus> status;
+  std::atomic<bool> cancel_requested = false;
+  std::weak_ptr<Doorbell> doorbell;
+
+  Phase phase = Phase::Beginning;
+  Result<void> outcome;
+  Report report;  // Its queue is also the one that the next read goes to.
+  Clock::time_point submitted;
+  BusyClock block_clock;
+  BusyClock tail_clock;
+
+  size_t transfers = 0;
+  uint64_t next_sequence = 0;
+  size_t slots_held = 0;
+  Fifo<Transfer> unread;  // Cut already, and waiting for their turn or for a slot.
+
+  // The sinks and the observer get one call at a time, because every call is this one chore.
+  Chore chore;
+  bool chore_out = false;
+  Fifo<Transfer> unshown;
+  uint64_t next_to_show = 0;
+
+  // Set by the Begin chore.
+  size_t sinks_begun = 0;
+  Sink::Staging lent_memory;
+  std::optional<StagingRing> lent_ring;
+};
+
+}  // namespace weightlift::detail

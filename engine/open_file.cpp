@@ -1,0 +1,221 @@
+#include "open_file.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+
+#include "errors.h"
+
+namespace weightlift::detail {
+namespace {
+
+constexpr const char* kFilesystemRefuses =
+    "its filesystem has no direct I/O for it: keep it on one that has, such as ext4, XFS or f2fs";
+
+Error cannot_open(const std::string& name, int error) {
+  const auto because = [&](ErrorCode code, const char* remedy) {
+    return make_error(code, error, FMT_COMPILE("can't open '{}' ({}): {}"), name, describe(error), remedy);
+  };
+  switch (error) {
+    case ENOENT:
+    case ENOTDIR:
+      return because(ErrorCode::NotFound, "check the path");
+    case ELOOP:
+    case ENAMETOOLONG:
+      return because(ErrorCode::InvalidArgument, "check the path");
+    case EACCES:
+    case EPERM:
+      return because(ErrorCode::PermissionDenied, "get read access, or pass an open descriptor as fd:///N");
+    case EMFILE:
+    case ENFILE:
+      return because(ErrorCode::OutOfResources, "close some files, or raise the limit (ulimit -n)");
+    default:
+      return because(ErrorCode::Io, "check the storage");
+  }
+}
+
+Error unusable(const std::string& name, int error, const char* what) {
+  return make_error(ErrorCode::InvalidArgument, error, FMT_COMPILE("'{}' is {}"), name, what);
+}
+
+Result<void> check_type(const std::string& name, mode_t mode) {
+  if (S_ISREG(mode) || S_ISBLK(mode)) return {};
+  if (S_ISDIR(mode)) return unusable(name, EISDIR, "a folder: name a file in it");
+  if (S_ISFIFO(mode)) return unusable(name, ESPIPE, "a pipe, which has no offsets: save it to a file first");
+  if (S_ISSOCK(mode))
+    return unusable(name, ESPIPE, "a socket, which has no offsets: save it to a file first");
+  return unusable(name, EINVAL, "neither a regular file nor a block device: name one of those");
+}
+
+// Never waits, as opening a FIFO that has just taken the file's place would.
+UniqueFd open_for_reading(const std::string& path, int flags) {
+  flags |= O_RDONLY | O_CLOEXEC | O_NOCTTY;
+  const auto open_with = [&](int all) {
+    return UniqueFd(static_cast<int>(TEMP_FAILURE_RETRY(::open(path.c_str(), all))));
+  };
+  UniqueFd fd = open_with(flags | O_NONBLOCK);
+  // Only a regular file under a lease says this, and that is worth the wait.
+  if (!fd && errno == EWOULDBLOCK) return open_with(flags);
+  if (fd) fcntl(fd.get(), F_SETFL, flags);  // With O_NONBLOCK, io_uring may answer EAGAIN instead of reading.
+  return fd;
+}
+
+std::string proc_path(int fd) { return fmt::format(FMT_COMPILE("/proc/self/fd/{}"), fd); }
+
+// The alignment that the kernel asks of direct reads, or 0 if it would refuse or buffer them.
+uint64_t direct_alignment([[maybe_unused]] int fd) {
+  // Before Android 11, calling statx kills an app.
+#if defined(STATX_DIOALIGN) && !defined(WEIGHTLIFT_ANDROID_POLICY)
+  struct statx status{};
+  if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 && (status.stx_mask & STATX_DIOALIGN) != 0) {
+    return std::max(status.stx_dio_mem_align, status.stx_dio_offset_align);
+  }
+#endif
+  return kBlockBytes;
+}
+
+// tmpfs accepts O_DIRECT, and copies from the page cache all the same.
+bool lives_in_memory(int fd) {
+  struct statfs filesystem{};
+  return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<OpenFile>> OpenFile::from_path(std::string path) {
+  auto file = std::make_shared<OpenFile>();
+  file->name = std::move(path);
+
+  // Look before opening: to open a FIFO or a device is to disturb it.
+  struct stat status{};
+  if (TEMP_FAILURE_RETRY(stat(file->name.c_str(), &status)) != 0) return cannot_open(file->name, errno);
+  if (auto checked = check_type(file->name, status.st_mode); !checked) return checked.error();
+
+  file->own_buffered_ = open_for_reading(file->name, 0);
+  if (!file->own_buffered_) return cannot_open(file->name, errno);
+  file->buffered_fd = file->own_buffered_.get();
+  if (auto inspected = file->inspect(file->buffered_fd); !inspected) return inspected.error();
+
+  if (file->why_no_direct.empty()) {
+    UniqueFd direct = file->reopen(file->name, O_DIRECT);
+    const int error = errno;
+    file->use_direct(std::move(direct), error);
+  }
+  return file;
+}
+
+Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd owner,
+                                                            const AdoptOptions& options) {
+  // Check first: reopening would make even a write-only or O_PATH descriptor readable.
+  const int flags = fcntl(fd, F_GETFL);
+  if (flags < 0 && errno == EBADF) owner.release();  // By the time we closed it, it could be someone else's.
+  auto file = std::make_shared<OpenFile>();
+  file->adopted_ = std::move(owner);
+  file->name = fmt::format(FMT_COMPILE("fd:///{}"), fd);
+  if (flags < 0)
+    return unusable(file->name, EBADF, "not open: pass an open descriptor, without close-on-exec");
+  if ((flags & O_PATH) != 0)
+    return unusable(file->name, EBADF, "an O_PATH descriptor: open it with O_RDONLY");
+  if (auto inspected = file->inspect(fd); !inspected) return inspected.error();
+  if ((flags & O_ACCMODE) != O_RDONLY && (flags & O_ACCMODE) != O_RDWR) {
+    return unusable(file->name, EBADF, "write-only: open it for reading");
+  }
+
+  const bool came_direct = (flags & O_DIRECT) != 0;
+  if (options.reopen) file->own_buffered_ = file->reopen(proc_path(fd), 0);
+  if (file->own_buffered_) {
+    file->buffered_fd = file->own_buffered_.get();
+  } else if (!came_direct) {
+    file->buffered_fd = fd;
+  }
+
+  if (came_direct && (file->why_no_direct.empty() || file->buffered_fd < 0)) {
+    file->direct_fd = fd;
+    file->use_direct({}, 0);
+  } else if (file->why_no_direct.empty()) {
+    UniqueFd direct = file->own_buffered_ ? file->reopen(proc_path(fd), O_DIRECT) : UniqueFd();
+    const int error = errno;
+    if (file->own_buffered_) {
+      file->use_direct(std::move(direct), error);
+    } else if (options.may_set_direct) {
+      file->set_direct_flag(fd);
+    } else {
+      file->why_no_direct =
+          "it lacks O_DIRECT and can't be opened again: have the sender open it with O_DIRECT, or adopt it "
+          "with may_set_direct";
+    }
+  }
+  return file;
+}
+
+OpenFile::~OpenFile() {
+  if (flag_is_ours() && flag_set_by_ == getpid()) clear_direct_flag();  // A child leaves it to the parent.
+}
+
+void OpenFile::give_up_direct(int error) {
+  if (flag_is_ours()) clear_direct_flag();
+  direct_refusal_.store(error);
+}
+
+// Learns the size, the block and the identity, and whether direct I/O is hopeless.
+Result<void> OpenFile::inspect(int fd) {
+  struct stat status{};
+  if (fstat(fd, &status) != 0) return cannot_open(name, errno);
+  if (auto checked = check_type(name, status.st_mode); !checked) return checked;
+  device_ = status.st_dev;
+  inode_ = status.st_ino;
+  size = static_cast<uint64_t>(status.st_size);
+  if (S_ISBLK(status.st_mode) && ioctl(fd, BLKGETSIZE64, &size) != 0) return cannot_open(name, errno);
+
+  const uint64_t alignment = direct_alignment(fd);
+  block = std::bit_ceil(std::max(alignment, kBlockBytes));
+  if (alignment == 0) why_no_direct = kFilesystemRefuses;
+  if (S_ISREG(status.st_mode) && lives_in_memory(fd)) {
+    why_no_direct = "it is already in memory (tmpfs or a memfd), so there is no drive to read from";
+  }
+  return {};
+}
+
+// Opens another description of this very file, or sets errno.
+UniqueFd OpenFile::reopen(const std::string& path, int flags) const {
+  UniqueFd fd = open_for_reading(path, flags);
+  struct stat status{};
+  if (fd && (fstat(fd.get(), &status) != 0 || status.st_dev != device_ || status.st_ino != inode_)) {
+    fd = {};
+    errno = ESTALE;  // The name now means another file.
+  }
+  return fd;
+}
+
+// Takes the outcome of opening the file with O_DIRECT.
+void OpenFile::use_direct(UniqueFd fd, int error) {
+  own_direct_ = std::move(fd);
+  if (own_direct_) direct_fd = own_direct_.get();
+  if (direct_fd >= 0) {
+    // Otherwise reading a head would read ahead, into the cache.
+    if (own_buffered_) posix_fadvise(own_buffered_.get(), 0, 0, POSIX_FADV_RANDOM);
+  } else if (error == EINVAL) {
+    why_no_direct = kFilesystemRefuses;
+  } else {
+    why_no_direct = fmt::format(FMT_COMPILE("opening it with O_DIRECT failed ({})"), describe(error));
+  }
+}
+
+void OpenFile::set_direct_flag(int fd) {
+  if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_DIRECT) != 0) return use_direct({}, errno);
+  flag_set_by_ = getpid();
+  direct_fd = fd;
+  buffered_fd = -1;
+}
+
+void OpenFile::clear_direct_flag() const { fcntl(direct_fd, F_SETFL, fcntl(direct_fd, F_GETFL) & ~O_DIRECT); }
+
+}  // namespace weightlift::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+
+#include <weightlift/unique_fd.h>
+
+namespace weightlift::detail {
+
+// Wakes the one thread that runs the scheduler. A ring before the wait is not lost. It needs no descriptor
+// unless that thread must also watch one, so the pool works in a process that has none to spare.
+class Doorbell {
+ public:
+  // Lets wait() watch a descriptor. Returns 0 or an errno.
+  int enable_polling();
+
+  void ring();
+
+  // Returns after a ring or `timeout`, when `fd` is readable (if it isn't negative), or for no reason.
+  void wait(int fd, std::optional<std::chrono::milliseconds> timeout);
+
+ private:
+  bool poll_with(int fd, std::optional<std::chrono::milliseconds> timeout);
+
+  std::mutex mutex_;
+  std::condition_variable rung_changed_;
+  bool rung_ = false;
+  bool polling_ = false;
+  UniqueFd event_;
+};
+
+}  // namespace weightlift::detail

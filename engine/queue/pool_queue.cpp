@@ -1,0 +1,40 @@
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "queue/mailbox.h"
+#include "queue/read_queue.h"
+#include "queue/thread_pool.h"
+
+namespace weightlift::detail {
+namespace {
+
+static_assert(sizeof(off_t) == 8, "build with _FILE_OFFSET_BITS=64");
+
+class PoolQueue final : public ReadQueue {
+ public:
+  PoolQueue(uint32_t threads, Doorbell& doorbell)
+      : completed_(doorbell), threads_(threads, [this](Request& request) { read(request); }) {}
+
+  void submit(Request& request) override { threads_.post(request); }
+  Fifo<Request> reap() override { return completed_.take(); }
+
+ private:
+  void read(Request& request) {
+    const ssize_t count =
+        pread(request.fd, request.address, request.length, static_cast<off_t>(request.offset));
+    request.result = count < 0 ? -errno : static_cast<int32_t>(count);
+    completed_.post(request);
+  }
+
+  Mailbox<Request> completed_;
+  ThreadPool<Request> threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<ReadQueue> make_pool_queue(uint32_t threads, Doorbell& doorbell) {
+  return std::make_unique<PoolQueue>(threads, doorbell);
+}
+
+}  // namespace weightlift::detail

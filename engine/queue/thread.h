@@ -1,0 +1,29 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <csignal>
+#include <initializer_list>
+
+namespace weightlift::detail {
+
+// Runs `owner.*Body` on a new thread, and returns 0 or an errno. The thread blocks every signal that it
+// doesn't cause itself, so the program's signals go to the program's threads.
+template <auto Body, typename Owner>
+int start_thread(pthread_t& thread, Owner& owner) {
+  sigset_t blocked;
+  sigset_t before;
+  sigfillset(&blocked);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS, SIGTRAP}) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  const auto run = [](void* argument) -> void* {
+    pthread_setname_np(pthread_self(), "weightlift");
+    (static_cast<Owner*>(argument)->*Body)();
+    return nullptr;
+  };
+  const int error = pthread_create(&thread, nullptr, run, &owner);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error;
+}
+
+}  // namespace weightlift::detail

@@ -1,0 +1,301 @@
+#include "scheduler.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "fallback.h"
+#include "host_memory.h"
+#include "open_file.h"
+
+namespace weightlift::detail {
+namespace {
+
+BusyClock& clock_for(Transfer& transfer) {
+  return transfer.chunk.edge ? transfer.job->tail_clock : transfer.job->block_clock;
+}
+
+// Makes the job's next transfer, which lives until Scheduler::retire().
+Result<void> cut_chunk(Job& job) {
+  auto transfer = std::make_unique<Transfer>();
+  transfer->chunk = job.plan.next(job.routes[job.plan.next_source()]);
+  transfer->job = transfer->chore.job = &job;
+  transfer->chore.transfer = transfer.get();
+  transfer->sequence = job.next_sequence++;
+  ++job.transfers;
+  job.unread.push(*transfer.release());
+  return {};
+}
+
+// Keeps a chunk off a route that was refused after it was cut. On a new route it starts over.
+void reroute(Transfer& transfer) {
+  Job& job = *transfer.job;
+  refresh_routes(job, transfer.chunk.source);
+  const Route before = transfer.chunk.route;
+  job.plan.route(transfer.chunk, job.routes[transfer.chunk.source]);
+  if (transfer.chunk.route != before) transfer.done = transfer.secured = transfer.attempts = 0;
+}
+
+// Counts the chunk's pieces that are bound for sinks, or those bound for memory, as delivered.
+void credit(const Transfer& transfer, bool sinks) {
+  Job& job = *transfer.job;
+  const Route route = transfer.chunk.route;
+  uint64_t& by_route = route == Route::InPlace  ? job.report.bytes_in_place
+                       : route == Route::Staged ? job.report.bytes_staged
+                                                : job.report.bytes_buffered;
+  for (const Piece& piece : transfer.chunk.pieces) {
+    if ((job.batch.spans[piece.span].sink != nullptr) != sinks) continue;
+    by_route += piece.end - piece.begin;
+    job.report.bytes += piece.end - piece.begin;
+    job.status->deliver(job.batch, piece);
+  }
+}
+
+Result<void> use_lent_memory(Job& job) {
+  auto* memory = static_cast<std::byte*>(job.lent_memory.data);
+  if (memory == nullptr) return {};
+  const auto lead = static_cast<size_t>(padding(address_of(memory), kBlockBytes));
+  if (fits(lead, job.settings.chunk_bytes, job.lent_memory.size)) {
+    job.lent_ring.emplace(memory + lead, job.lent_memory.size - lead, job.settings.chunk_bytes);
+  } else {
+    job.note(
+        FMT_COMPILE("Staged through the engine's memory, because the sink's {} bytes hold no aligned chunk "
+                    "of {}."),
+        job.lent_memory.size, job.settings.chunk_bytes);
+  }
+  return {};
+}
+
+// The scheduler's last use of the job: its handle may destroy it as soon as the fence moves.
+void end(Job& job) {
+  for (const auto& buffer : job.batch.buffers) buffer->memory->show_to_children();
+  job.report.seconds = std::chrono::duration<double>(Clock::now() - job.submitted).count();
+  job.report.block_seconds = job.block_clock.seconds();
+  job.report.tail_seconds = job.tail_clock.seconds();
+  const std::shared_ptr<LoadStatus> status = job.status;
+  status->end(job.failed() ? Result<Report>(job.outcome.error()) : Result<Report>(std::move(job.report)));
+}
+
+}  // namespace
+
+void Scheduler::step() {
+  for (Fifo<Chore> chores = parts_.mailbox.take(); !chores.empty();) on_chore(*chores.pop());
+  for (ReadQueue* queue : {parts_.ring, parts_.pool}) {
+    if (queue == nullptr) continue;
+    for (Fifo<Request> reads = queue->reap(); !reads.empty();) on_read(static_cast<Transfer&>(*reads.pop()));
+  }
+  start_reads();
+  while (tend_jobs()) start_reads();
+  for (ReadQueue* queue : {parts_.ring, parts_.pool}) {
+    if (queue != nullptr) queue->flush();
+  }
+}
+
+void Scheduler::resume_paused() {
+  while (Transfer* transfer = paused_.pop()) {
+    --in_flight_;
+    transfer->job->unread.push(*transfer);
+  }
+}
+
+bool Scheduler::idle() const {
+  return std::all_of(jobs_.begin(), jobs_.end(), [](const Fifo<Job>& jobs) { return jobs.empty(); });
+}
+
+void Scheduler::on_chore(Chore& chore) {
+  Job& job = *chore.job;
+  if (!chore.outcome) job.fail(chore.outcome.error());
+  if (&chore == &job.chore) job.chore_out = false;
+  switch (chore.kind) {
+    case Chore::Kind::Admit:
+      return admit(job);
+    case Chore::Kind::Begin:
+      if (auto used = catch_allocation([&] { return use_lent_memory(job); }); !used) job.fail(used.error());
+      job.phase = Job::Phase::Reading;
+      return;
+    case Chore::Kind::Copy:
+      return on_bytes_in_memory(*chore.transfer);
+    case Chore::Kind::Show:
+      return;
+    case Chore::Kind::Written:
+      if (chore.outcome) credit(*chore.transfer, /*sinks=*/true);
+      return retire(*chore.transfer);
+    case Chore::Kind::Finish:
+      job.phase = Job::Phase::Finished;
+      return;
+  }
+}
+
+void Scheduler::admit(Job& job) {
+  jobs_[static_cast<size_t>(Priority::High) - static_cast<size_t>(job.options.priority)].push(job);
+  job.report.queue = parts_.ring != nullptr ? Queue::Uring : Queue::Pool;
+  for (const auto& buffer : job.batch.buffers) buffer->memory->hide_from_children();
+  if (job.batch.sinks.empty()) {
+    job.phase = Job::Phase::Reading;
+  } else {
+    send(job, Chore::Kind::Begin);
+  }
+}
+
+void Scheduler::on_read(Transfer& transfer) {
+  Job& job = *transfer.job;
+  clock_for(transfer).stop();
+  // A broken ring gives back what it never started. That says nothing about the file.
+  const bool unstarted = transfer.on_ring && transfer.result == -ECANCELED && parts_.ring->failure() != 0;
+  const Verdict verdict =
+      job.failed() || unstarted ? Verdict::Again : judge(transfer, parts_.pool != nullptr);
+  if (verdict == Verdict::Later) return paused_.push(transfer);  // It keeps its place in the depth.
+  --in_flight_;
+  if (verdict == Verdict::Again) return job.unread.push(transfer);
+
+  const auto& pieces = transfer.chunk.pieces;
+  const auto to_memory = [&](const Piece& piece) { return job.batch.spans[piece.span].memory != nullptr; };
+  if (transfer.chunk.address == nullptr && std::any_of(pieces.begin(), pieces.end(), to_memory)) {
+    transfer.chore.kind = Chore::Kind::Copy;
+    parts_.send_to_helper(transfer.chore);
+  } else {
+    on_bytes_in_memory(transfer);
+  }
+}
+
+void Scheduler::on_bytes_in_memory(Transfer& transfer) {
+  credit(transfer, /*sinks=*/false);
+  if (transfer.chunk.address == nullptr && transfer.job->has_callbacks()) {
+    transfer.job->unshown.push(transfer);
+  } else {
+    retire(transfer);
+  }
+}
+
+// Within a priority the jobs take turns, a chunk each, until none can go on.
+void Scheduler::start_reads() {
+  for (Fifo<Job>& jobs : jobs_) {
+    for (size_t stuck = 0; stuck < jobs.size() && in_flight_ < parts_.depth;) {
+      Job& job = *jobs.pop();
+      jobs.push(job);
+      stuck = start_read(job) ? 0 : stuck + 1;
+    }
+  }
+}
+
+bool Scheduler::start_read(Job& job) {
+  if (job.phase != Job::Phase::Reading || job.failed() || job.cancel_requested.load() || shutting_down_) {
+    return false;
+  }
+  if (job.unread.empty()) {
+    if (job.plan.done()) return false;
+    if (auto cut = catch_allocation([&] { return cut_chunk(job); }); !cut) {
+      job.fail(cut.error());
+      return false;
+    }
+  }
+  if (job.report.queue == Queue::Uring && parts_.ring->failure() != 0) {
+    leave_ring(job, parts_.ring->failure(), parts_.pool != nullptr);
+  }
+  // A chunk that waits for a slot must not block one that holds a slot and only needs reading again.
+  for (size_t left = job.unread.size(); left > 0; --left) {
+    Transfer& transfer = *job.unread.pop();
+    reroute(transfer);
+    if (!job.failed() && find_memory(transfer)) {
+      submit(transfer);
+      return true;
+    }
+    job.unread.push(transfer);
+  }
+  return false;
+}
+
+bool Scheduler::find_memory(Transfer& transfer) {
+  if (transfer.chunk.address != nullptr || transfer.slot != nullptr) return true;
+  Job& job = *transfer.job;
+  if (job.lent_ring) {
+    transfer.slot = job.lent_ring->take();
+  } else if (parts_.staging.has_share_for(job.slots_held)) {
+    transfer.slot = parts_.staging.take();
+  }
+  if (transfer.slot != nullptr) ++job.slots_held;
+  return transfer.slot != nullptr;
+}
+
+void Scheduler::submit(Transfer& transfer) {
+  const Chunk& chunk = transfer.chunk;
+  const OpenFile& file = *transfer.job->batch.files[chunk.source];
+  transfer.direct = chunk.route != Route::Buffered;
+  transfer.fd = transfer.direct ? file.direct_fd : file.current_buffered_fd();
+  transfer.offset = chunk.offset + transfer.done;
+  transfer.address = (chunk.address != nullptr ? chunk.address : transfer.slot) + transfer.done;
+  transfer.length = static_cast<uint32_t>(chunk.length - transfer.done);
+  transfer.on_ring = transfer.job->report.queue == Queue::Uring;
+  ++in_flight_;
+  clock_for(transfer).start();
+  (transfer.on_ring ? parts_.ring : parts_.pool)->submit(transfer);
+}
+
+// Returns whether that freed a slot, which another job may be waiting for.
+bool Scheduler::tend_jobs() {
+  bool freed_slots = false;
+  for (Fifo<Job>& jobs : jobs_) {
+    for (size_t left = jobs.size(); left > 0; --left) {
+      Job& job = *jobs.pop();
+      const size_t slots_before = job.slots_held;
+      if (job.phase == Job::Phase::Reading) tend(job);
+      freed_slots |= job.slots_held < slots_before;
+      if (job.phase == Job::Phase::Finished) {
+        end(job);
+      } else {
+        jobs.push(job);
+      }
+    }
+  }
+  return freed_slots;
+}
+
+void Scheduler::tend(Job& job) {
+  const bool has_work = !job.plan.done() || job.transfers > 0;
+  if (has_work && !job.failed() && (job.cancel_requested.load() || shutting_down_)) {
+    job.fail(Error(ErrorCode::Cancelled,
+                   shutting_down_ ? "the load was cancelled, because its engine was destroyed"
+                                  : "the load was cancelled",
+                   ECANCELED));
+  }
+  if (job.failed()) {
+    while (Transfer* transfer = job.unread.pop()) retire(*transfer);
+    while (Transfer* transfer = job.unshown.pop()) retire(*transfer);
+  }
+  if (job.chore_out) return;
+  if (job.transfers > 0) return show_next(job);
+  if (!job.failed() && !job.plan.done()) return;
+
+  // Nothing is in a queue, with a helper or with a sink, and nothing more will be.
+  job.phase = job.has_callbacks() ? Job::Phase::Finishing : Job::Phase::Finished;
+  if (job.has_callbacks()) send(job, Chore::Kind::Finish);
+}
+
+// An observer needs the chunks in order. They got their slots in that order, so waiting can't deadlock.
+void Scheduler::show_next(Job& job) {
+  for (size_t left = job.unshown.size(); left > 0; --left) {
+    Transfer& transfer = *job.unshown.pop();
+    if (job.options.observer == nullptr || transfer.sequence == job.next_to_show) {
+      ++job.next_to_show;
+      return send(job, Chore::Kind::Show, &transfer);
+    }
+    job.unshown.push(transfer);
+  }
+}
+
+void Scheduler::send(Job& job, Chore::Kind kind, Transfer* transfer) const {
+  job.chore.kind = kind;
+  job.chore.transfer = transfer;
+  job.chore_out = true;
+  parts_.send_to_helper(job.chore);
+}
+
+void Scheduler::retire(Transfer& transfer) {
+  const std::unique_ptr<Transfer> owned(&transfer);
+  Job& job = *transfer.job;
+  --job.transfers;
+  if (transfer.slot == nullptr) return;
+  --job.slots_held;
+  (job.lent_ring ? *job.lent_ring : parts_.staging).give_back(transfer.slot);
+}
+
+}  // namespace weightlift::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "job.h"
+#include "queue/mailbox.h"
+#include "queue/read_queue.h"
+#include "staging_ring.h"
+
+namespace weightlift::detail {
+
+// Decides what is read when, for every load of an engine, and when a load has ended. It runs on one thread
+// and never waits: reads go to a queue, and all else that is slow to a helper. So tests can drive the very
+// same code, step by step, from a seed.
+class Scheduler {
+ public:
+  struct Parts {
+    ReadQueue* ring = nullptr;  // Either may be null. The ring comes first.
+    ReadQueue* pool = nullptr;
+    Mailbox<Chore>& mailbox;
+    std::function<void(Chore&)> send_to_helper;
+    StagingRing& staging;
+    uint32_t depth = 0;
+  };
+  explicit Scheduler(Parts parts) : parts_(std::move(parts)) {}
+
+  // Takes in all that has happened, and starts all that can be started.
+  void step();
+
+  // Reads that were told to try again wait here, until the caller has let some time pass.
+  bool has_paused() const { return !paused_.empty(); }
+  void resume_paused();
+
+  // Cancels every load, present or to come, from the next step on.
+  void shut_down() { shutting_down_ = true; }
+  bool idle() const;
+
+ private:
+  void on_chore(Chore& chore);
+  void admit(Job& job);
+  void on_read(Transfer& transfer);
+  void on_bytes_in_memory(Transfer& transfer);
+
+  void start_reads();
+  bool start_read(Job& job);
+  bool find_memory(Transfer& transfer);
+  void submit(Transfer& transfer);
+
+  bool tend_jobs();
+  void tend(Job& job);
+  void show_next(Job& job);
+  void send(Job& job, Chore::Kind kind, Transfer* transfer = nullptr) const;
+  void retire(Transfer& transfer);
+
+  Parts parts_;
+  std::array<Fifo<Job>, 3> jobs_;  // The highest priority first.
+  Fifo<Transfer> paused_;
+  uint32_t in_flight_ = 0;
+  bool shutting_down_ = false;
+};
+
+}  // namespace weightlift::detail

@@ -1,0 +1,7 @@
+#include <weightlift/version.h>
+
+namespace weightlift {
+
+const char* version() noexcept { return WEIGHTLIFT_VERSION; }
+
+}  // namespace weightlift

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include <weightlift/result.h>
+#include <weightlift/unique_fd.h>
+
+namespace weightlift {
+
+namespace detail {
+struct Access;
+class OpenFile;
+}  // namespace detail
+
+struct BorrowOptions {
+  /// Try to open the file again through /proc/self/fd, which gives direct I/O without touching the
+  /// descriptor's flags. A refusal is harmless. Turn it off where open() kills the process, or to keep
+  /// POSIX record locks: closing any descriptor of a file drops all that the process holds on it.
+  bool reopen = true;
+};
+
+struct AdoptOptions {
+  /// As in BorrowOptions.
+  bool reopen = true;
+  /// Where the file can't be opened again, set O_DIRECT on the descriptor itself, and clear it before
+  /// closing. Every copy of a descriptor shares its flags, so meanwhile the sender's unaligned reads fail,
+  /// and so does Cache::Buffered.
+  bool may_set_direct = false;
+};
+
+/// A window on an open regular file or block device. Cheap to copy, and safe to share between threads.
+/// The file stays open while any copy, slice or Load uses it. Its position is never used or moved.
+class File {
+ public:
+  /// Opens a path, and only ever a path: "fd:///3" is an ordinary name here.
+  static Result<File> open(std::string_view path) noexcept;
+
+  /// Takes a descriptor over: it is closed with the last user, or at once on failure.
+  static Result<File> adopt(UniqueFd fd, const AdoptOptions& options = {}) noexcept;
+
+  /// Adopts the descriptor that "fd:///N" names. N is decimal digits alone, with no leading zero; any other
+  /// text is an error, and closes nothing.
+  static Result<File> adopt_uri(std::string_view uri, const AdoptOptions& options = {}) noexcept;
+
+  /// Uses a descriptor, and never closes it or changes its flags. Keep it open until its last load ends.
+  static Result<File> borrow(int fd, const BorrowOptions& options = {}) noexcept;
+
+  // Moving copies, so that no File is ever empty.
+  File(const File&) noexcept = default;
+  File& operator=(const File&) noexcept = default;
+  ~File() = default;
+
+  /// A window on part of this one, at any offset: a model inside an APK, say.
+  Result<File> slice(uint64_t offset, uint64_t length) const noexcept;
+
+  /// The window's length. A whole file's is measured once, when it is opened.
+  uint64_t size() const noexcept { return size_; }
+
+  /// The path or "fd:///N", as messages give it. Valid while this File lives.
+  const char* name() const noexcept;
+
+  /// The block that direct reads move: 4096 bytes, or more if the file asks for more.
+  size_t alignment() const noexcept;
+
+ private:
+  friend struct detail::Access;
+  File(std::shared_ptr<detail::OpenFile> file, uint64_t base, uint64_t size) noexcept;
+
+  std::shared_ptr<detail::OpenFile> file_;
+  uint64_t base_;
+  uint64_t size_;
+};
+
+}  // namespace weightlift

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include <weightlift/file.h>
+#include <weightlift/result.h>
+
+namespace weightlift {
+
+/// A range of bytes in a buffer.
+struct Extent {
+  uint64_t offset = 0;
+  uint64_t length = 0;
+};
+
+/// Packs operands into one buffer. An append that fails leaves the layout as it was.
+class Layout {
+ public:
+  /// Places `length` bytes at the next multiple of `alignment`, a power of two.
+  Result<Extent> append(uint64_t length, uint64_t alignment) noexcept;
+
+  /// The same for bytes that come from `offset` in `file`, with less than a block of extra padding so that
+  /// they line up with the file and need no copy. Where the two conflict, `alignment` wins.
+  Result<Extent> append(uint64_t length, uint64_t alignment, const File& file, uint64_t offset) noexcept;
+
+  /// The size and the alignment that the buffer needs: Buffer::allocate(size(), alignment()).
+  uint64_t size() const noexcept { return size_; }
+  uint64_t alignment() const noexcept { return alignment_; }
+
+ private:
+  Result<Extent> place(uint64_t length, uint64_t modulus, uint64_t remainder) noexcept;
+
+  uint64_t size_ = 0;
+  uint64_t alignment_ = 1;
+};
+
+}  // namespace weightlift

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace weightlift {
+
+class Observer;
+
+/// How reads reach the kernel. Auto falls back and reports why; a named choice that can't be had is an error.
+enum class Queue {
+  Auto,   ///< io_uring, or the pool where that is missing or refused, at set-up or later.
+  Uring,  ///< io_uring alone.
+  Pool,   ///< Threads that call pread. No io_uring call is ever made.
+};
+
+/// An engine's settings. Zero leaves a number to the library, whose choice may improve between releases.
+struct Options {
+  Queue queue = Queue::Auto;
+  /// The most that one read moves: a multiple of 4096, up to 256 MiB.
+  size_t chunk_bytes = 0;
+  /// The most reads in flight, over all loads: up to 4096.
+  uint32_t depth = 0;
+  /// The most threads that call pread, and again that copy or call sinks: up to 1024. They start on demand.
+  uint32_t threads = 0;
+  /// The memory for bytes that can't be read straight into their destination: at least two chunks.
+  size_t staging_bytes = 0;
+};
+
+/// Whether reads pass through the page cache. As with Queue, only Auto falls back.
+enum class Cache {
+  Auto,      ///< The fastest way that works for each file.
+  Direct,    ///< Every whole block is read with O_DIRECT.
+  Buffered,  ///< Nothing is.
+};
+
+/// A load's reads are started before those of any lower priority. Loads of one priority take turns.
+enum class Priority { Low, Normal, High };
+
+/// The order in which a batch's reads are started. They may complete in another.
+enum class Order {
+  File,   ///< By offset, file after file, which merges the most.
+  Given,  ///< As listed, so that the first can be used while the rest load.
+};
+
+struct LoadOptions {
+  Cache cache = Cache::Auto;
+  Priority priority = Priority::Normal;
+  Order order = Order::File;
+  /// Needs Order::File.
+  Observer* observer = nullptr;
+};
+
+}  // namespace weightlift

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include <weightlift/result.h>
+
+namespace weightlift {
+
+/// Memory that the CPU can't address, such as a GPU's. The caller keeps it alive until its load has ended.
+///
+/// A load calls begin(), write() for each chunk, then finish(). The calls come from the engine's threads,
+/// never two at once for one load. They may block, but must not wait for or destroy a load of that engine.
+/// An error from any of them fails the load with that error.
+class Sink {
+ public:
+  /// `size` bytes that belong at `offset` in the sink.
+  struct Chunk {
+    uint64_t offset = 0;
+    const std::byte* data = nullptr;
+    size_t size = 0;
+  };
+
+  /// Host memory that the sink lends to a load.
+  struct Staging {
+    void* data = nullptr;
+    size_t size = 0;
+  };
+
+  using Done = std::function<void(Result<void>)>;
+
+  virtual ~Sink() = default;
+
+  /// How many bytes the sink holds; a read that doesn't fit is refused. Called on the submitting thread.
+  virtual uint64_t size() const noexcept = 0;
+
+  virtual Result<void> begin() noexcept { return {}; }
+
+  /// Called after begin(). May lend about `wanted` bytes (pinned memory, say), which are this load's alone
+  /// until finish(). A load stages through the first memory that one of its sinks lends, so write() must
+  /// also take chunks that lie elsewhere.
+  virtual Staging staging(size_t /*wanted*/) noexcept { return {}; }
+
+  /// Chunks come in any order. Call `done` exactly once, now or later and from any thread, when the bytes
+  /// have arrived or never will. `chunk.data` is valid until then, and the load can't end before.
+  virtual void write(Chunk chunk, Done done) noexcept = 0;
+
+  /// Called once if begin() succeeded, after every `done` and before the fence. `complete` is false if the
+  /// load has failed or was cancelled.
+  virtual Result<void> finish(bool /*complete*/) noexcept { return {}; }
+};
+
+}  // namespace weightlift

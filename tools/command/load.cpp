@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+#include <weightlift/engine.h>
+
+#include "commands.h"
+#include "interrupt.h"
+#include "output.h"
+#include "progress_bar.h"
+#include "size.h"
+#include "source.h"
+#include "text.h"
+
+namespace weightlift::command {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+Result<Report> watch(Load& load) {
+  const ProgressBar bar;
+  do {
+    if (interrupted()) load.cancel();
+    const Progress progress = load.progress();
+    bar.draw(progress.bytes_done, progress.bytes_total,
+             interrupted() ? "cancelling"
+                           : fmt::format("{} of {}", format_size(progress.bytes_done),
+                                         format_size(progress.bytes_total)));
+  } while (!load.wait_for(std::chrono::milliseconds(50)));
+  return load.wait();
+}
+
+std::string as_json(const Report& report, double seconds) {
+  nlohmann::ordered_json json{{"bytes", report.bytes},
+                              {"seconds", seconds},
+                              {"queue", report.queue == Queue::Uring ? "uring" : "pool"},
+                              {"bytes_in_place", report.bytes_in_place},
+                              {"bytes_staged", report.bytes_staged},
+                              {"bytes_buffered", report.bytes_buffered},
+                              {"bytes_read", report.bytes_read},
+                              {"fallbacks", nlohmann::ordered_json::array()}};
+  for (const std::string& fallback : report.fallbacks) json["fallbacks"].push_back(printable(fallback));
+  return json.dump(2) + "\n";
+}
+
+std::string as_text(const std::string& source, const Report& report, double seconds) {
+  std::string text =
+      fmt::format("Loaded {} from {} in {:.3f} s: {:.2f} GB/s through {}\n", format_size(report.bytes),
+                  printable(source), seconds, static_cast<double>(report.bytes) / seconds / 1e9,
+                  report.queue == Queue::Uring ? "io_uring" : "the pread pool");
+  const auto add_route = [&](const char* route, uint64_t bytes, const char* meaning) {
+    if (bytes > 0) text += fmt::format("  {:<9}{:>9}  {}\n", route, format_size(bytes), meaning);
+  };
+  add_route("in place", report.bytes_in_place, "O_DIRECT, with no copy");
+  add_route("staged", report.bytes_staged, "O_DIRECT, then one copy");
+  add_route("buffered", report.bytes_buffered, "through the page cache");
+  for (const std::string& fallback : report.fallbacks)
+    text += fmt::format("Fallback: {}\n", printable(fallback));
+  return text;
+}
+
+}  // namespace
+
+Result<void> run_load(const LoadArguments& arguments) {
+  const Clock::time_point start = Clock::now();
+  const Result<Source> source = open_source(arguments.source, arguments.cache);
+  if (!source) return source.error();
+  const uint64_t rest = source->file.size() - std::min(arguments.offset, source->file.size());
+  const Result<File> file = source->file.slice(arguments.offset, arguments.length.value_or(rest));
+  if (!file) return file.error();
+
+  std::unique_ptr<Output> output;
+  if (arguments.output) {
+    auto opened = Output::open(*arguments.output, source->status);
+    if (!opened) return opened.error();
+    output = std::move(*opened);
+  }
+
+  Result<Engine> engine = Engine::create({.queue = arguments.queue});
+  if (!engine) return engine.error();
+  Result<Buffer> buffer = Buffer::allocate_for(*file);
+  if (!buffer) return buffer.error();
+  Result<Load> load = engine->submit({Read{*file, 0, file->size(), *buffer}}, {.cache = arguments.cache});
+  if (!load) return load.error();
+  const Result<Report> report = watch(*load);
+  if (!report) return report.error();
+  const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+
+  if (output) {
+    if (auto written = output->write({buffer->data(), buffer->size()}); !written) return written;
+  }
+  const std::string summary =
+      arguments.json ? as_json(*report, seconds) : as_text(arguments.source, *report, seconds);
+  std::fputs(summary.c_str(), output && output->is_stdout() ? stderr : stdout);
+  return {};
+}
+
+}  // namespace weightlift::command

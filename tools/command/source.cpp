@@ -1,0 +1,30 @@
+#include "source.h"
+
+#include <cerrno>
+
+#include <fmt/format.h>
+
+#include "text.h"
+
+namespace weightlift::command {
+
+Result<Source> open_source(const std::string& name, Cache cache) {
+  if (name == "fd:///1" || name == "fd:///2") {  // Adopting one would close it before the error is printed.
+    return Error(ErrorCode::InvalidArgument,
+                 fmt::format("'{}' is this command's own output: pass another descriptor", name));
+  }
+  const bool descriptor = name.starts_with("fd:/");
+  const Result<File> file =
+      descriptor ? File::adopt_uri(name, {.may_set_direct = cache != Cache::Buffered}) : File::open(name);
+  if (!file) return file.error();
+
+  Source source{*file, {}};
+  if ((descriptor ? fstat(std::stoi(name.substr(name.rfind('/') + 1)), &source.status)
+                  : stat(name.c_str(), &source.status)) != 0) {
+    return Error(ErrorCode::Io,
+                 fmt::format("'{}' went away as it was opened ({}): try again", name, errno_text(errno)));
+  }
+  return source;
+}
+
+}  // namespace weightlift::command

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <string>
+
+#include <weightlift/file.h>
+#include <weightlift/options.h>
+
+namespace weightlift::command {
+
+struct Source {
+  File file;
+  struct stat status;  // Its identity, which an output must not share.
+};
+
+// Opens a path or adopts "fd:///N". Call it before opening anything else: that could take the number of a
+// descriptor that the user thinks is open.
+Result<Source> open_source(const std::string& name, Cache cache);
+
+}  // namespace weightlift::command

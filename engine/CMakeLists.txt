@@ -30,6 +30,7 @@ elseif(WEIGHTLIFT_URING)
 endif()
 
 if(TARGET PkgConfig::LIBURING)
+  set(WEIGHTLIFT_HAS_URING ON PARENT_SCOPE)
   target_sources(weightlift_core PRIVATE queue/uring_queue.cpp)
   target_link_libraries(weightlift_core PRIVATE PkgConfig::LIBURING)
 else()

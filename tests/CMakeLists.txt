@@ -1,0 +1,42 @@
+find_package(GTest REQUIRED)
+find_package(fmt 8 REQUIRED)
+include(GoogleTest)
+
+add_library(weightlift_test_support STATIC
+  support/fixtures.cpp support/random_batch.cpp support/sandbox.cpp support/simulator.cpp)
+target_include_directories(weightlift_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/engine)
+target_compile_definitions(weightlift_test_support PUBLIC
+  WEIGHTLIFT_SCRATCH="${CMAKE_CURRENT_BINARY_DIR}"
+  $<$<BOOL:${WEIGHTLIFT_HAS_URING}>:WEIGHTLIFT_HAS_URING>
+  $<$<BOOL:${WEIGHTLIFT_ANDROID_POLICY}>:WEIGHTLIFT_ANDROID_POLICY>)
+# Tests name only the fields that they care about, and optimising them costs more time than it saves.
+target_compile_options(weightlift_test_support PUBLIC -Wno-missing-field-initializers -O1)
+target_link_libraries(weightlift_test_support PUBLIC weightlift::core fmt::fmt-header-only GTest::gtest_main)
+
+function(weightlift_add_gtest name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE weightlift_test_support)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+endfunction()
+
+weightlift_add_gtest(core_test
+  buffer_test.cpp callback_test.cpp engine_test.cpp fence_test.cpp file_test.cpp load_test.cpp plan_test.cpp
+  sandbox_test.cpp scheduler_test.cpp simulation_test.cpp)
+weightlift_add_gtest(out_of_memory_test out_of_memory_test.cpp)
+
+add_executable(backend_style_test backend_style_test.cpp)
+set_target_properties(backend_style_test PROPERTIES CXX_STANDARD 17)
+target_compile_options(backend_style_test PRIVATE -fno-exceptions -fno-rtti)
+target_link_libraries(backend_style_test PRIVATE weightlift::core)
+add_test(NAME BackendStyle COMMAND backend_style_test)
+
+if(TARGET weightlift-cli)
+  find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+  file(GLOB command_tests CONFIGURE_DEPENDS command/test_*.py)
+  foreach(script IN LISTS command_tests)
+    get_filename_component(name ${script} NAME_WE)
+    add_test(NAME Command.${name} COMMAND Python3::Interpreter -B ${script} -v)
+    set_tests_properties(Command.${name} PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "OK \\(skipped="
+      ENVIRONMENT "WEIGHTLIFT=$<TARGET_FILE:weightlift-cli>;WEIGHTLIFT_VERSION=${PROJECT_VERSION}")
+  endforeach()
+endif()

@@ -1,0 +1,68 @@
+// Its own program, because it replaces operator new.
+
+#include <fcntl.h>
+
+#include <atomic>
+#include <new>
+
+#include "support/callbacks.h"
+#include "support/sandbox.h"
+
+namespace {
+
+constexpr long kUnlimited = 1L << 30;
+std::atomic<long> allocations_left = kUnlimited;
+
+}  // namespace
+
+[[gnu::noinline]] void* operator new(size_t size) {
+  void* memory = allocations_left.fetch_sub(1) > 0 ? std::malloc(size + 1) : nullptr;
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+[[gnu::noinline]] void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  return std::malloc(size + 1);
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+
+namespace weightlift::testing {
+namespace {
+
+using OutOfMemory = OnEachQueue;
+RUN_ON_EACH_QUEUE(OutOfMemory);
+
+TEST_P(OutOfMemory, AtAnyPointIsAnErrorAndLeaksNoDescriptor) {
+  const ScratchFile scratch(50'000);
+  const size_t descriptors = open_descriptor_count();
+  Guarded memory(50'000, 1);
+  FunctionObserver observer;
+  const auto load = [&](UniqueFd fd) -> Result<void> {
+    const Result<File> file = File::adopt(std::move(fd));
+    if (!file) return file.error();
+    Result<Engine> engine = Engine::create({.queue = GetParam(), .chunk_bytes = 8192});
+    if (!engine) return engine.error();
+    if (const auto loaded = engine->load(*file); !loaded) return loaded.error();
+    if (const auto report = engine->load(*file, memory.destination(), {.observer = &observer}); !report) {
+      return report.error();
+    }
+    return {};
+  };
+
+  for (long allowed = 0;; ++allowed) {
+    UniqueFd fd = scratch.descriptor();
+    allocations_left = allowed;
+    const Result<void> outcome = load(std::move(fd));
+    allocations_left = kUnlimited;
+    ASSERT_EQ(open_descriptor_count(), descriptors);
+    if (outcome) {
+      EXPECT_GT(allowed, 20);
+      break;
+    }
+    ASSERT_TRUE(fails(outcome, ErrorCode::OutOfResources, {"out of memory"})) << "after " << allowed;
+  }
+  EXPECT_TRUE(memory.holds(scratch.content()));
+}
+
+}  // namespace
+}  // namespace weightlift::testing

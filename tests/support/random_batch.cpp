@@ -1,0 +1,91 @@
+#include "support/random_batch.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace weightlift::testing {
+namespace {
+
+// A number up to `most` that is often at or beside a block boundary.
+size_t awkward(Dice& dice, size_t most) {
+  size_t value = dice.between(0, std::min(most, dice.among<size_t>({16, 700, 9000, most, most})));
+  if (dice.one_in(2)) value = value / 4096 * 4096 + dice.among<size_t>({0, 0, 0, 1, 512, 4095});
+  return std::min(value, most);
+}
+
+}  // namespace
+
+RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* sink)
+    : expected_(kArenaBytes) {
+  std::memset(expected_.data(), static_cast<int>(Guarded::kGuard), kArenaBytes);
+  size_t file = 0;
+  size_t file_end = 0;
+  size_t arena_end = 0;
+  for (size_t left = dice.among<size_t>({0, 1, 1, 2, 5, 12, 40}); left > 0; --left) {
+    if (dice.one_in(4)) file = dice.between(0, files.size() - 1);
+    const Bytes content = files[file].content;
+    Wanted next{.file = file,
+                .base = 0,
+                .offset = 0,
+                .length = 0,
+                .count = 1,
+                .stride = 0,
+                .position = 0,
+                .to_sink = sink != nullptr && dice.one_in(2)};
+    const bool follows = dice.one_in(2);
+    next.offset = follows ? std::min(content.size(), file_end + dice.among<size_t>({0, 0, 0, 3, 5000, 40000}))
+                          : awkward(dice, content.size());
+    next.position = arena_end + (follows && dice.one_in(2) ? 0 : dice.between(1, 100));
+    if (dice.one_in(2)) next.position += (next.offset - next.position) % 4096;
+    if (next.position > kArenaBytes) break;
+
+    const size_t in_file = content.size() - next.offset;
+    const size_t in_arena = kArenaBytes - next.position;
+    next.length = dice.one_in(8) ? std::min(in_file, in_arena) : awkward(dice, std::min(in_file, in_arena));
+    if (next.length > 0 && dice.one_in(3)) {
+      next.stride = next.length + dice.among<size_t>({0, 1, 100, 4096, 8192, 33000, 50000});
+      const size_t most = std::min((in_file - next.length) / next.stride + 1, in_arena / next.length);
+      next.count = dice.between(0, std::min<size_t>(most, 500));
+    }
+    next.base = dice.one_in(4) ? dice.between(0, next.offset) : 0;
+
+    for (size_t row = 0; row < next.count && next.length > 0; ++row) {
+      std::memcpy(&expected_[next.position + row * next.length], &content[next.offset + row * next.stride],
+                  next.length);
+      file_end = next.offset + row * next.stride + next.length;
+    }
+    arena_end = next.position + next.length * next.count;
+    bytes += next.length * next.count;
+    wanted.push_back(next);
+  }
+
+  if (dice.one_in(2)) {
+    for (size_t i = wanted.size(); i > 1; --i) std::swap(wanted[i - 1], wanted[dice.between(0, i - 1)]);
+  }
+  for (const Wanted& read : wanted) {
+    const File& whole = files[read.file].file;
+    const MemoryHint hint = dice.one_in(10) ? MemoryHint::Unpinnable : MemoryHint::None;
+    reads.push_back({must(whole.slice(read.base, whole.size() - read.base)), read.offset - read.base,
+                     read.length,
+                     read.to_sink ? Destination(*sink, read.position)
+                                  : Destination(arena.data() + read.position, read.length * read.count, hint),
+                     read.count, read.stride});
+  }
+}
+
+::testing::AssertionResult RandomBatch::has_read(size_t index) const {
+  const Wanted& read = wanted.at(index);
+  return same_bytes(arena.bytes().subspan(read.position, read.length * read.count),
+                    Bytes(expected_).subspan(read.position, read.length * read.count));
+}
+
+::testing::AssertionResult RandomBatch::stayed_inside() const {
+  std::vector<std::byte> allowed = expected_;
+  for (const Wanted& read : wanted) {
+    std::memcpy(allowed.data() + read.position, arena.bytes().data() + read.position,
+                read.length * read.count);
+  }
+  return arena.holds(allowed);
+}
+
+}  // namespace weightlift::testing

@@ -6,7 +6,7 @@ add_library(weightlift_core
   errors.cpp unique_fd.cpp version.cpp
   file.cpp open_file.cpp
   layout.cpp buffer.cpp host_memory.cpp read.cpp
-  engine.cpp runtime.cpp job.cpp batch.cpp plan.cpp scheduler.cpp
+  engine.cpp runtime.cpp job.cpp batch.cpp plan.cpp scheduler.cpp slots.cpp
   queue/doorbell.cpp queue/pool_queue.cpp
   fallback.cpp delivery.cpp
   load_status.cpp load.cpp fence.cpp)

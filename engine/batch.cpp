@@ -30,26 +30,28 @@ class Numbering {
 
 // Checks a read. The span has no bytes if the read is empty, and no source or members yet.
 Result<Span> to_span(const Read& read) {
-  const bool empty = read.length == 0 || read.count == 0;
-  const bool repeats = !empty && read.count > 1;
-  if (repeats && read.stride < read.length) {
+  const uint64_t count = read.repeat.count;
+  const uint64_t stride = read.repeat.stride;
+  const bool empty = read.length == 0 || count == 0;
+  const bool repeats = !empty && count > 1;
+  if (repeats && stride < read.length) {
     return make_error(ErrorCode::InvalidArgument, 0,
                       FMT_COMPILE("ranges of {} bytes with a stride of {} overlap: make the stride at least "
                                   "the length"),
-                      read.length, read.stride);
+                      read.length, stride);
   }
   uint64_t reach = empty ? 0 : read.length;
   if (repeats) {
-    if (read.count - 1 > (std::numeric_limits<uint64_t>::max() - reach) / read.stride) {
+    if (count - 1 > (std::numeric_limits<uint64_t>::max() - reach) / stride) {
       return make_error(ErrorCode::OutOfRange, 0,
-                        FMT_COMPILE("{} ranges with a stride of {} overflow 64 bits: check the sizes"),
-                        read.count, read.stride);
+                        FMT_COMPILE("{} ranges with a stride of {} overflow 64 bits: check the sizes"), count,
+                        stride);
     }
-    reach += (read.count - 1) * read.stride;
+    reach += (count - 1) * stride;
   }
   if (!fits(read.offset, reach, read.file.size())) return read.file.slice(read.offset, reach).error();
 
-  const uint64_t bytes = read.length * read.count;  // At most `reach`.
+  const uint64_t bytes = read.length * count;  // At most `reach`.
   const Access::Place place = Access::place(read.destination);
   if (!fits(place.offset, bytes, place.size)) {
     return make_error(
@@ -58,7 +60,7 @@ Result<Span> to_span(const Read& read) {
                     "larger one, or ask for a slice"),
         bytes, read.file.name(), place.size, place.offset);
   }
-  if (empty) return Span{};
+  if (empty) return Span{.sink = place.sink};
   if (place.sink == nullptr && place.memory == nullptr) {
     return Error(ErrorCode::InvalidArgument, "the destination is a null pointer: allocate it first");
   }
@@ -70,7 +72,7 @@ Result<Span> to_span(const Read& read) {
   return Span{.offset = Access::base(read.file) + read.offset,
               .bytes = bytes,
               .row_bytes = reach == bytes ? bytes : read.length,
-              .stride = reach == bytes ? bytes : read.stride,
+              .stride = reach == bytes ? bytes : stride,
               .memory = place.sink != nullptr ? nullptr : place.memory + place.offset,
               .sink = place.sink,
               .sink_offset = place.offset,
@@ -151,6 +153,9 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
       if (reads.size() == 1) return span.error();
       return make_error(span.error().code(), 0, FMT_COMPILE("read {}: {}"), index, span.error().message());
     }
+    if (span->sink != nullptr && sinks.number(span->sink) == batch.sinks.size()) {
+      batch.sinks.push_back(span->sink);
+    }
     if (span->bytes == 0) {
       batch.empty_reads.push_back(index);
       continue;
@@ -158,8 +163,7 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
     const auto& file = Access::open_file(read.file);
     span->source = files.number(file.get());
     if (span->source == batch.files.size()) batch.files.push_back(file);
-    if (span->sink != nullptr && sinks.number(span->sink) == batch.sinks.size())
-      batch.sinks.push_back(span->sink);
+
     const auto& buffer = Access::part(read.destination);
     if (buffer && (batch.buffers.empty() || batch.buffers.back() != buffer)) batch.buffers.push_back(buffer);
     span->first_member = index;

@@ -116,7 +116,9 @@ Result<void> begin(Job& job) {
   for (Sink* sink : job.batch.sinks) {
     if (Result<void> begun = sink->begin(); !begun) return begun;
     ++job.sinks_begun;
-    if (job.lent_memory.data == nullptr) job.lent_memory = sink->staging(job.settings.staging_bytes);
+    if (job.lender != nullptr) continue;
+    job.loan = sink->lend(job.settings.staging_bytes);
+    if (job.loan.data != nullptr) job.lender = sink;
   }
   return {};
 }
@@ -124,6 +126,7 @@ Result<void> begin(Job& job) {
 Result<void> finish(const Job& job) {
   Result<void> outcome = job.outcome;
   if (outcome && job.options.observer != nullptr) outcome = job.options.observer->finish();
+  if (job.lender != nullptr) job.lender->take_back(job.loan);
   for (size_t i = 0; i < job.sinks_begun; ++i) {
     Result<void> finished = job.batch.sinks[i]->finish(outcome.ok());
     if (outcome) outcome = std::move(finished);

@@ -10,9 +10,11 @@ namespace {
 constexpr uint32_t kQuickAttempts = 3;
 
 // `reason` is a clause, with a remedy where there is one.
-void leave_direct(Job& job, Routes& routes, const OpenFile& file, int error, std::string_view reason) {
-  if (!std::exchange(routes.direct, false)) return;
-  if (job.options.cache == Cache::Direct || file.current_buffered_fd() < 0) {
+void leave_direct(Job& job, size_t source, int error, std::string_view reason) {
+  if (!std::exchange(job.routes[source].direct, false)) return;
+  OpenFile& file = *job.batch.files[source];
+  job.descriptors[source] = file.descriptors();
+  if (job.options.cache == Cache::Direct || job.descriptors[source].buffered < 0) {
     job.fail(make_error(ErrorCode::Unsupported, error,
                         FMT_COMPILE("can't read '{}' directly, because {}; or {}"), file.name, reason,
                         job.options.cache == Cache::Direct ? "use the auto cache policy"
@@ -23,10 +25,10 @@ void leave_direct(Job& job, Routes& routes, const OpenFile& file, int error, std
 }
 
 // The same after a read that failed with `error`, or that found the end of the file if that is 0.
-void leave_direct_after(Job& job, Routes& routes, const OpenFile& file, int error) {
+void leave_direct_after(Job& job, size_t source, int error) {
   const Error reason = make_error(ErrorCode::Io, error, FMT_COMPILE("a direct read was refused ({})"),
                                   error != 0 ? describe(error) : "no bytes came");
-  leave_direct(job, routes, file, error, reason.message());
+  leave_direct(job, source, error, reason.message());
 }
 
 void leave_in_place(Job& job, size_t source, int error) {
@@ -65,21 +67,30 @@ void step_down(Transfer& transfer, int error, bool has_pool) {
   const bool refused = transfer.direct && (error == EINVAL || error == EFAULT);
 
   if (refused && transfer.chunk.route == Route::InPlace) return leave_in_place(job, source, error);
+  if (refused && job.slots->on_trial() && transfer.slot != nullptr) {
+    job.slots->fail_trial();
+    transfer.slot = nullptr;
+    return job.note(
+        FMT_COMPILE(
+            "Staged through the engine's memory, because a direct read into the sink's was refused ({})."),
+        describe(error));
+  }
   if (!refused && error != 0 && transfer.on_ring && has_pool) return leave_ring(job, error, has_pool);
 
   const bool may_buffer =
-      job.options.cache != Cache::Direct && (file.buffered_fd >= 0 || file.flag_is_ours());
+      job.options.cache != Cache::Direct && (job.descriptors[source].buffered >= 0 || file.flag_is_ours());
   if (!transfer.direct || !may_buffer) return job.fail(read_error(transfer, file, error));
 
   // Whole blocks into our own aligned memory: if that is invalid, the file will never take a direct read.
-  const bool for_good = error == EINVAL && transfer.done == transfer.secured && !job.lent_ring;
+  const bool for_good = error == EINVAL && transfer.done == transfer.secured && !job.slots->borrowing();
   if (for_good || file.flag_is_ours()) file.give_up_direct(error != 0 ? error : ENODATA);
-  leave_direct_after(job, job.routes[source], file, error);
+  leave_direct_after(job, source, error);
 }
 
 Verdict advance(Transfer& transfer) {
   const Chunk& chunk = transfer.chunk;
   Job& job = *transfer.job;
+  if (transfer.direct && transfer.slot != nullptr && job.slots->on_trial()) job.slots->pass_trial();
   job.report.bytes_read += static_cast<uint64_t>(transfer.result);
   transfer.done += static_cast<uint64_t>(transfer.result);
   if (chunk.offset + transfer.done >= chunk.wanted_end) return Verdict::Complete;
@@ -96,33 +107,34 @@ Verdict advance(Transfer& transfer) {
 
 }  // namespace
 
-Routes choose_routes(Job& job, const OpenFile& file) {
-  Routes routes{.block = file.block,
-                .direct = job.options.cache != Cache::Buffered,
-                .buffered_edges = file.buffered_fd >= 0,
-                .into_destination = job.options.observer == nullptr};
-  if (!routes.direct && file.current_buffered_fd() < 0) {
-    job.fail(
-        make_error(ErrorCode::Unsupported, 0,
-                   FMT_COMPILE("can't read '{}' through the page cache, because it has O_DIRECT and can't be "
-                               "opened again: use the auto cache policy, or a descriptor without that flag"),
-                   file.name));
-  } else if (file.direct_fd < 0) {
-    leave_direct(job, routes, file, 0, file.why_no_direct);
-  } else if (const int error = file.direct_refusal()) {
-    leave_direct_after(job, routes, file, error);
-  } else if (job.settings.chunk_bytes % file.block != 0) {
-    leave_direct(job, routes, file, 0,
-                 fmt::format(FMT_COMPILE("its blocks have {} bytes: make chunk_bytes a multiple of that"),
-                             file.block));
+void choose_routes(Job& job) {
+  for (size_t source = 0; source < job.batch.files.size(); ++source) {
+    OpenFile& file = *job.batch.files[source];
+    const Descriptors descriptors = job.descriptors.emplace_back(file.descriptors());
+    job.routes.push_back({.block = file.block,
+                          .direct = job.options.cache != Cache::Buffered,
+                          .buffered_edges = descriptors.buffered >= 0,
+                          .into_destination = job.options.observer == nullptr});
+    refresh_routes(job, source);
+    if (job.options.cache == Cache::Buffered && descriptors.buffered < 0) {
+      job.fail(make_error(
+          ErrorCode::Unsupported, 0,
+          FMT_COMPILE("can't read '{}' through the page cache, because it has O_DIRECT and can't be "
+                      "opened again: use the auto cache policy, or a descriptor without that flag"),
+          file.name));
+    } else if (descriptors.direct < 0) {
+      leave_direct(job, source, 0, file.why_no_direct);
+    } else if (job.settings.chunk_bytes % file.block != 0) {
+      leave_direct(job, source, 0,
+                   fmt::format(FMT_COMPILE("its blocks have {} bytes: make chunk_bytes a multiple of that"),
+                               file.block));
+    }
   }
-  return routes;
 }
 
 void refresh_routes(Job& job, size_t source) {
-  const OpenFile& file = *job.batch.files[source];
-  const int error = file.direct_refusal();
-  if (error != 0 && job.routes[source].direct) leave_direct_after(job, job.routes[source], file, error);
+  const int error = job.batch.files[source]->direct_refusal();
+  if (error != 0 && job.routes[source].direct) leave_direct_after(job, source, error);
 }
 
 void leave_ring(Job& job, int error, bool has_pool) {

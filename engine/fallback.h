@@ -15,8 +15,8 @@ namespace weightlift::detail {
 // How often a read is tried without progress. All but the first few attempts are a pause apart.
 inline constexpr uint32_t kMostAttempts = 200;
 
-// What the job may do with a file at the start. May fail the job.
-Routes choose_routes(Job& job, const OpenFile& file);
+// Decides what the job may do with each of its files at the start. May fail the job.
+void choose_routes(Job& job);
 
 // Applies what other loads have learned about a file since. May fail the job.
 void refresh_routes(Job& job, size_t source);

@@ -53,10 +53,39 @@ class AdoptedFence final : public FenceSource {
   std::atomic<FenceState> state_ = FenceState::Active;
 };
 
+struct SocketPair {
+  UniqueFd waiter;
+  UniqueFd signaller;
+};
+
 Error no_descriptor(int error) {
-  return make_error(ErrorCode::OutOfResources, error,
-                    FMT_COMPILE("can't make a socket pair for the fence ({}): use its wait() instead"),
+  return make_error(error == EMFILE || error == ENFILE ? ErrorCode::OutOfResources : ErrorCode::Unsupported,
+                    error, FMT_COMPILE("can't use a socket pair for the fence ({}): use its wait() instead"),
                     describe(error));
+}
+
+Result<SocketPair> make_socket_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return no_descriptor(errno);
+  SocketPair pair{UniqueFd(ends[0]), UniqueFd(ends[1])};
+  if (send(pair.waiter.get(), "", 1, MSG_DONTWAIT) != 1) return no_descriptor(errno);
+  return pair;
+}
+
+bool show_success(const UniqueFd& waiter) { return shutdown(waiter.get(), SHUT_RD) == 0; }
+
+// Disconnecting with the waiter's byte unread gives the waiter ECONNRESET, and nothing else.
+bool show_failure(const UniqueFd& signaller) {
+  const sockaddr nobody{.sa_family = AF_UNSPEC, .sa_data = {}};
+  return connect(signaller.get(), &nobody, sizeof nobody) == 0;
+}
+
+// A sandbox may allow the pair and forbid the signal. Then a waiter would wait for ever.
+Result<void> rehearse_signals() {
+  const Result<SocketPair> pair = make_socket_pair();
+  if (!pair) return pair.error();
+  if (!show_success(pair->waiter) || !show_failure(pair->signaller)) return no_descriptor(errno);
+  return {};
 }
 
 }  // namespace
@@ -69,13 +98,7 @@ void LocalFence::signal(bool success) {
 }
 
 void LocalFence::signal_sockets(FenceState state) const {
-  if (state == FenceState::Signaled) {
-    shutdown(waiter_.get(), SHUT_RD);
-  } else {
-    // Disconnecting with the waiter's byte unread gives the waiter ECONNRESET, and nothing else.
-    const sockaddr nobody{.sa_family = AF_UNSPEC, .sa_data = {}};
-    (void)connect(signaller_.get(), &nobody, sizeof nobody);
-  }
+  state == FenceState::Signaled ? show_success(waiter_) : show_failure(signaller_);
 }
 
 FenceState LocalFence::wait(std::chrono::milliseconds timeout) {
@@ -92,13 +115,11 @@ Result<int> LocalFence::fd() {
   if (in_child()) return forked();
   const std::lock_guard lock(mutex_);
   if (waiter_) return waiter_.get();
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return no_descriptor(errno);
-  UniqueFd waiter(ends[0]);
-  UniqueFd signaller(ends[1]);
-  if (send(waiter.get(), "", 1, MSG_DONTWAIT) != 1) return no_descriptor(errno);
-  waiter_ = std::move(waiter);
-  signaller_ = std::move(signaller);
+  if (auto rehearsed = rehearse_signals(); !rehearsed) return rehearsed.error();
+  Result<SocketPair> pair = make_socket_pair();
+  if (!pair) return pair.error();
+  waiter_ = std::move(pair->waiter);
+  signaller_ = std::move(pair->signaller);
   if (state_.load() != FenceState::Active) signal_sockets(state_.load());
   return waiter_.get();
 }

@@ -1,7 +1,6 @@
 #include "job.h"
 
 #include "fallback.h"
-#include "open_file.h"
 
 namespace weightlift::detail {
 namespace {
@@ -41,7 +40,7 @@ Result<std::unique_ptr<Job>> Job::create(const std::vector<Read>& reads, const L
 
   auto job = std::make_unique<Job>(std::move(*batch), options, settings);
   job->submitted = submitted;
-  for (const auto& file : job->batch.files) job->routes.push_back(choose_routes(*job, *file));
+  choose_routes(*job);
   if (job->failed()) return job->outcome.error();
   return job;
 }

@@ -12,9 +12,10 @@
 #include "batch.h"
 #include "errors.h"
 #include "load_status.h"
+#include "open_file.h"
 #include "plan.h"
 #include "queue/read_queue.h"
-#include "staging_ring.h"
+#include "slots.h"
 
 namespace weightlift::detail {
 
@@ -111,7 +112,8 @@ struct Job {
   const Settings settings;
   Batch batch;
   Plan plan;
-  std::vector<Routes> routes;  // One for each of the batch's files.
+  std::vector<Routes> routes;  // These two have one for each of the batch's files.
+  std::vector<Descriptors> descriptors;
 
   // For the handle, from any thread.
   const std::shared_ptr<LoadStatus> status;
@@ -127,7 +129,7 @@ struct Job {
 
   size_t transfers = 0;
   uint64_t next_sequence = 0;
-  size_t slots_held = 0;
+  std::optional<Slots> slots;
   Fifo<Transfer> unread;  // Cut already, and waiting for their turn or for a slot.
 
   // The sinks and the observer get one call at a time, because every call is this one chore.
@@ -138,8 +140,8 @@ struct Job {
 
   // Set by the Begin chore.
   size_t sinks_begun = 0;
-  Sink::Staging lent_memory;
-  std::optional<StagingRing> lent_ring;
+  Sink* lender = nullptr;
+  Sink::Staging loan;
 };
 
 }  // namespace weightlift::detail

@@ -101,14 +101,8 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_path(std::string path) {
 
   file->own_buffered_ = open_for_reading(file->name, 0);
   if (!file->own_buffered_) return cannot_open(file->name, errno);
-  file->buffered_fd = file->own_buffered_.get();
-  if (auto inspected = file->inspect(file->buffered_fd); !inspected) return inspected.error();
-
-  if (file->why_no_direct.empty()) {
-    UniqueFd direct = file->reopen(file->name, O_DIRECT);
-    const int error = errno;
-    file->use_direct(std::move(direct), error);
-  }
+  if (auto inspected = file->inspect(file->own_buffered_.get()); !inspected) return inspected.error();
+  file->open_direct(file->name);
   return file;
 }
 
@@ -129,38 +123,42 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd own
     return unusable(file->name, EBADF, "write-only: open it for reading");
   }
 
-  const bool came_direct = (flags & O_DIRECT) != 0;
   if (options.reopen) file->own_buffered_ = file->reopen(proc_path(fd), 0);
   if (file->own_buffered_) {
-    file->buffered_fd = file->own_buffered_.get();
-  } else if (!came_direct) {
-    file->buffered_fd = fd;
+    file->open_direct(proc_path(fd));
+    return file;
   }
-
-  if (came_direct && (file->why_no_direct.empty() || file->buffered_fd < 0)) {
-    file->direct_fd = fd;
-    file->use_direct({}, 0);
-  } else if (file->why_no_direct.empty()) {
-    UniqueFd direct = file->own_buffered_ ? file->reopen(proc_path(fd), O_DIRECT) : UniqueFd();
-    const int error = errno;
-    if (file->own_buffered_) {
-      file->use_direct(std::move(direct), error);
-    } else if (options.may_set_direct) {
-      file->set_direct_flag(fd);
-    } else {
-      file->why_no_direct =
-          "it lacks O_DIRECT and can't be opened again: have the sender open it with O_DIRECT, or adopt it "
-          "with may_set_direct";
-    }
+  file->shared_fd_ = fd;
+  if (file->why_no_direct.empty()) {
+    file->may_set_direct_ = options.may_set_direct;
+    file->why_no_direct = options.may_set_direct ? kFilesystemRefuses
+                                                 : "it lacks O_DIRECT and can't be opened again: have the "
+                                                   "sender open it with O_DIRECT, or adopt it "
+                                                   "with may_set_direct";
   }
+  file->descriptors();  // Sets the flag now, if it ever will.
   return file;
 }
 
 OpenFile::~OpenFile() {
-  if (flag_is_ours() && flag_set_by_ == getpid()) clear_direct_flag();  // A child leaves it to the parent.
+  if (flag_is_ours() && flag_set_by_.load() == getpid())
+    clear_direct_flag();  // A child leaves it to the parent.
+}
+
+Descriptors OpenFile::descriptors() {
+  if (shared_fd_ < 0) return own;
+  const std::lock_guard lock(flag_mutex_);
+  const int flags = fcntl(shared_fd_, F_GETFL);
+  if (flags >= 0 && (flags & O_DIRECT) != 0) return {.direct = shared_fd_};
+  if (!may_set_direct_ || direct_refusal() != 0 || fcntl(shared_fd_, F_SETFL, flags | O_DIRECT) != 0) {
+    return {.buffered = shared_fd_};
+  }
+  flag_set_by_.store(getpid());
+  return {.direct = shared_fd_};
 }
 
 void OpenFile::give_up_direct(int error) {
+  const std::lock_guard lock(flag_mutex_);
   if (flag_is_ours()) clear_direct_flag();
   direct_refusal_.store(error);
 }
@@ -195,27 +193,24 @@ UniqueFd OpenFile::reopen(const std::string& path, int flags) const {
   return fd;
 }
 
-// Takes the outcome of opening the file with O_DIRECT.
-void OpenFile::use_direct(UniqueFd fd, int error) {
-  own_direct_ = std::move(fd);
-  if (own_direct_) direct_fd = own_direct_.get();
-  if (direct_fd >= 0) {
-    // Otherwise reading a head would read ahead, into the cache.
-    if (own_buffered_) posix_fadvise(own_buffered_.get(), 0, 0, POSIX_FADV_RANDOM);
-  } else if (error == EINVAL) {
+// Completes `own`, given the buffered description.
+void OpenFile::open_direct(const std::string& path) {
+  own.buffered = own_buffered_.get();
+  if (!why_no_direct.empty()) return;
+  own_direct_ = reopen(path, O_DIRECT);
+  own.direct = own_direct_.get();
+  if (own_direct_) {
+    posix_fadvise(own.buffered, 0, 0,
+                  POSIX_FADV_RANDOM);  // Or reading a head would read ahead, into the cache.
+  } else if (errno == EINVAL) {
     why_no_direct = kFilesystemRefuses;
   } else {
-    why_no_direct = fmt::format(FMT_COMPILE("opening it with O_DIRECT failed ({})"), describe(error));
+    why_no_direct = fmt::format(FMT_COMPILE("opening it with O_DIRECT failed ({})"), describe(errno));
   }
 }
 
-void OpenFile::set_direct_flag(int fd) {
-  if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_DIRECT) != 0) return use_direct({}, errno);
-  flag_set_by_ = getpid();
-  direct_fd = fd;
-  buffered_fd = -1;
+void OpenFile::clear_direct_flag() const {
+  fcntl(shared_fd_, F_SETFL, fcntl(shared_fd_, F_GETFL) & ~O_DIRECT);
 }
-
-void OpenFile::clear_direct_flag() const { fcntl(direct_fd, F_SETFL, fcntl(direct_fd, F_GETFL) & ~O_DIRECT); }
 
 }  // namespace weightlift::detail

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include <weightlift/file.h>
@@ -13,8 +14,14 @@
 
 namespace weightlift::detail {
 
-// What lies behind a File: descriptors for direct and for buffered reads. These must be separate open file
-// descriptions, because O_DIRECT belongs to the description and dup() shares it. Either may be missing.
+// Either may be negative, but not both.
+struct Descriptors {
+  int direct = -1;
+  int buffered = -1;
+};
+
+// What lies behind a File. O_DIRECT belongs to an open file description, and dup() shares that, so direct
+// and buffered reads need one each. Where the file can't be opened again there is only the caller's.
 class OpenFile {
  public:
   static Result<std::shared_ptr<OpenFile>> from_path(std::string path);
@@ -31,27 +38,23 @@ class OpenFile {
   std::string name;
   uint64_t size = 0;
   uint64_t block = kBlockBytes;
-  int direct_fd = -1;
-  int buffered_fd = -1;       // Also negative while our own O_DIRECT is on the only descriptor.
-  std::string why_no_direct;  // A clause with the remedy, when direct_fd is negative.
+  Descriptors own;            // Descriptions whose flags nobody else can change, if there are any.
+  std::string why_no_direct;  // A clause with the remedy, for when descriptors() has no direct one.
+
+  // What to read from now. The flags of the caller's description may change, so each load asks again.
+  Descriptors descriptors();
 
   // The errno with which the file refused a well-formed direct read, or 0. Later loads don't try again.
   int direct_refusal() const { return direct_refusal_.load(); }
-  // Records that, and takes our own O_DIRECT off the descriptor.
+  // Records that, and takes our own O_DIRECT off the caller's description.
   void give_up_direct(int error);
-
-  // Whether buffered reads need give_up_direct() first.
-  bool flag_is_ours() const { return flag_set_by_ != 0; }
-  // The descriptor for buffered reads as things stand, or a negative number.
-  int current_buffered_fd() const {
-    return flag_is_ours() && direct_refusal() != 0 ? direct_fd : buffered_fd;
-  }
+  // Whether give_up_direct() would make buffered reads possible.
+  bool flag_is_ours() const { return flag_set_by_.load() != 0; }
 
  private:
   Result<void> inspect(int fd);
   UniqueFd reopen(const std::string& path, int flags) const;
-  void use_direct(UniqueFd fd, int error);
-  void set_direct_flag(int fd);
+  void open_direct(const std::string& path);
   void clear_direct_flag() const;
 
   dev_t device_ = 0;
@@ -59,7 +62,10 @@ class OpenFile {
   UniqueFd adopted_;
   UniqueFd own_direct_;
   UniqueFd own_buffered_;
-  pid_t flag_set_by_ = 0;
+  int shared_fd_ = -1;
+  bool may_set_direct_ = false;
+  std::mutex flag_mutex_;
+  std::atomic<pid_t> flag_set_by_ = 0;
   std::atomic<int> direct_refusal_ = 0;
 };
 

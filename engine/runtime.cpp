@@ -80,11 +80,15 @@ Result<void> Runtime::set_up_and_serve() {
   }
   const auto pool = queue_ != Queue::Uring ? make_pool_queue(settings_.threads, *doorbell_) : nullptr;
   StagingRing staging(staging_memory_->data(), settings_.staging_bytes, settings_.chunk_bytes);
-  ThreadPool<Chore> helpers(settings_.threads, [this](Chore& chore) { perform(chore, mailbox_); });
+  // Apart, so that sinks that block can't hold up a copy.
+  const auto work = [this](Chore& chore) { perform(chore, mailbox_); };
+  ThreadPool<Chore> copiers(settings_.threads, work);
+  ThreadPool<Chore> callers(settings_.threads, work);
+  const auto send = [&](Chore& chore) { (chore.kind == Chore::Kind::Copy ? copiers : callers).post(chore); };
   Scheduler scheduler({.ring = ring.get(),
                        .pool = pool.get(),
                        .mailbox = mailbox_,
-                       .send_to_helper = [&helpers](Chore& chore) { helpers.post(chore); },
+                       .send_to_helper = send,
                        .staging = staging,
                        .depth = settings_.depth});
   announce({});

@@ -14,7 +14,7 @@ BusyClock& clock_for(Transfer& transfer) {
   return transfer.chunk.edge ? transfer.job->tail_clock : transfer.job->block_clock;
 }
 
-// Makes the job's next transfer, which lives until Scheduler::retire().
+// Makes the job's next transfer, which lives until retire().
 Result<void> cut_chunk(Job& job) {
   auto transfer = std::make_unique<Transfer>();
   transfer->chunk = job.plan.next(job.routes[job.plan.next_source()]);
@@ -35,6 +35,18 @@ void reroute(Transfer& transfer) {
   if (transfer.chunk.route != before) transfer.done = transfer.secured = transfer.attempts = 0;
 }
 
+bool find_memory(Transfer& transfer) {
+  if (transfer.chunk.address != nullptr || transfer.slot != nullptr) return true;
+  transfer.slot = transfer.job->slots->take(transfer.chunk.route != Route::Buffered);
+  return transfer.slot != nullptr;
+}
+
+void retire(Transfer& transfer) {
+  const std::unique_ptr<Transfer> owned(&transfer);
+  --transfer.job->transfers;
+  if (transfer.slot != nullptr) transfer.job->slots->give_back(transfer.slot);
+}
+
 // Counts the chunk's pieces that are bound for sinks, or those bound for memory, as delivered.
 void credit(const Transfer& transfer, bool sinks) {
   Job& job = *transfer.job;
@@ -50,19 +62,13 @@ void credit(const Transfer& transfer, bool sinks) {
   }
 }
 
-Result<void> use_lent_memory(Job& job) {
-  auto* memory = static_cast<std::byte*>(job.lent_memory.data);
-  if (memory == nullptr) return {};
-  const auto lead = static_cast<size_t>(padding(address_of(memory), kBlockBytes));
-  if (fits(lead, job.settings.chunk_bytes, job.lent_memory.size)) {
-    job.lent_ring.emplace(memory + lead, job.lent_memory.size - lead, job.settings.chunk_bytes);
+void on_bytes_in_memory(Transfer& transfer) {
+  credit(transfer, /*sinks=*/false);
+  if (transfer.chunk.address == nullptr && transfer.job->has_callbacks()) {
+    transfer.job->unshown.push(transfer);
   } else {
-    job.note(
-        FMT_COMPILE("Staged through the engine's memory, because the sink's {} bytes hold no aligned chunk "
-                    "of {}."),
-        job.lent_memory.size, job.settings.chunk_bytes);
+    retire(transfer);
   }
-  return {};
 }
 
 // The scheduler's last use of the job: its handle may destroy it as soon as the fence moves.
@@ -109,7 +115,7 @@ void Scheduler::on_chore(Chore& chore) {
     case Chore::Kind::Admit:
       return admit(job);
     case Chore::Kind::Begin:
-      if (auto used = catch_allocation([&] { return use_lent_memory(job); }); !used) job.fail(used.error());
+      if (auto used = catch_allocation([&] { return take_loan(job); }); !used) job.fail(used.error());
       job.phase = Job::Phase::Reading;
       return;
     case Chore::Kind::Copy:
@@ -128,12 +134,31 @@ void Scheduler::on_chore(Chore& chore) {
 void Scheduler::admit(Job& job) {
   jobs_[static_cast<size_t>(Priority::High) - static_cast<size_t>(job.options.priority)].push(job);
   job.report.queue = parts_.ring != nullptr ? Queue::Uring : Queue::Pool;
+  job.slots.emplace(parts_.staging, job.has_callbacks());
   for (const auto& buffer : job.batch.buffers) buffer->memory->hide_from_children();
   if (job.batch.sinks.empty()) {
     job.phase = Job::Phase::Reading;
   } else {
     send(job, Chore::Kind::Begin);
   }
+}
+
+Result<void> Scheduler::take_loan(Job& job) const {
+  if (job.lender == nullptr) return {};
+  const auto has_it = [&](const Job& other) {
+    return other.phase == Job::Phase::Reading && other.slots->borrows_any_of(job.loan);
+  };
+  if (std::any_of(jobs_.begin(), jobs_.end(), [&](const Fifo<Job>& jobs) { return jobs.any_of(has_it); })) {
+    job.note(FMT_COMPILE(
+                 "Staged through the engine's memory, because the sink's {} bytes are lent to another load."),
+             job.loan.size);
+  } else if (!job.slots->borrow(job.loan, job.settings.chunk_bytes)) {
+    job.note(
+        FMT_COMPILE(
+            "Staged through the engine's memory, because the sink's {} bytes hold no aligned chunk of {}."),
+        job.loan.size, job.settings.chunk_bytes);
+  }
+  return {};
 }
 
 void Scheduler::on_read(Transfer& transfer) {
@@ -145,7 +170,8 @@ void Scheduler::on_read(Transfer& transfer) {
       job.failed() || unstarted ? Verdict::Again : judge(transfer, parts_.pool != nullptr);
   if (verdict == Verdict::Later) return paused_.push(transfer);  // It keeps its place in the depth.
   --in_flight_;
-  if (verdict == Verdict::Again) return job.unread.push(transfer);
+  // At the front: if it has lost its slot, it must get another before any later chunk does.
+  if (verdict == Verdict::Again) return job.unread.push_front(transfer);
 
   const auto& pieces = transfer.chunk.pieces;
   const auto to_memory = [&](const Piece& piece) { return job.batch.spans[piece.span].memory != nullptr; };
@@ -154,15 +180,6 @@ void Scheduler::on_read(Transfer& transfer) {
     parts_.send_to_helper(transfer.chore);
   } else {
     on_bytes_in_memory(transfer);
-  }
-}
-
-void Scheduler::on_bytes_in_memory(Transfer& transfer) {
-  credit(transfer, /*sinks=*/false);
-  if (transfer.chunk.address == nullptr && transfer.job->has_callbacks()) {
-    transfer.job->unshown.push(transfer);
-  } else {
-    retire(transfer);
   }
 }
 
@@ -204,23 +221,11 @@ bool Scheduler::start_read(Job& job) {
   return false;
 }
 
-bool Scheduler::find_memory(Transfer& transfer) {
-  if (transfer.chunk.address != nullptr || transfer.slot != nullptr) return true;
-  Job& job = *transfer.job;
-  if (job.lent_ring) {
-    transfer.slot = job.lent_ring->take();
-  } else if (parts_.staging.has_share_for(job.slots_held)) {
-    transfer.slot = parts_.staging.take();
-  }
-  if (transfer.slot != nullptr) ++job.slots_held;
-  return transfer.slot != nullptr;
-}
-
 void Scheduler::submit(Transfer& transfer) {
   const Chunk& chunk = transfer.chunk;
-  const OpenFile& file = *transfer.job->batch.files[chunk.source];
+  const Descriptors& descriptors = transfer.job->descriptors[chunk.source];
   transfer.direct = chunk.route != Route::Buffered;
-  transfer.fd = transfer.direct ? file.direct_fd : file.current_buffered_fd();
+  transfer.fd = transfer.direct ? descriptors.direct : descriptors.buffered;
   transfer.offset = chunk.offset + transfer.done;
   transfer.address = (chunk.address != nullptr ? chunk.address : transfer.slot) + transfer.done;
   transfer.length = static_cast<uint32_t>(chunk.length - transfer.done);
@@ -236,9 +241,9 @@ bool Scheduler::tend_jobs() {
   for (Fifo<Job>& jobs : jobs_) {
     for (size_t left = jobs.size(); left > 0; --left) {
       Job& job = *jobs.pop();
-      const size_t slots_before = job.slots_held;
+      const size_t slots_before = job.slots->held();
       if (job.phase == Job::Phase::Reading) tend(job);
-      freed_slots |= job.slots_held < slots_before;
+      freed_slots |= job.slots->held() < slots_before;
       if (job.phase == Job::Phase::Finished) {
         end(job);
       } else {
@@ -287,15 +292,6 @@ void Scheduler::send(Job& job, Chore::Kind kind, Transfer* transfer) const {
   job.chore.transfer = transfer;
   job.chore_out = true;
   parts_.send_to_helper(job.chore);
-}
-
-void Scheduler::retire(Transfer& transfer) {
-  const std::unique_ptr<Transfer> owned(&transfer);
-  Job& job = *transfer.job;
-  --job.transfers;
-  if (transfer.slot == nullptr) return;
-  --job.slots_held;
-  (job.lent_ring ? *job.lent_ring : parts_.staging).give_back(transfer.slot);
 }
 
 }  // namespace weightlift::detail

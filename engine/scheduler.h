@@ -39,19 +39,17 @@ class Scheduler {
  private:
   void on_chore(Chore& chore);
   void admit(Job& job);
+  Result<void> take_loan(Job& job) const;
   void on_read(Transfer& transfer);
-  void on_bytes_in_memory(Transfer& transfer);
 
   void start_reads();
   bool start_read(Job& job);
-  bool find_memory(Transfer& transfer);
   void submit(Transfer& transfer);
 
   bool tend_jobs();
   void tend(Job& job);
   void show_next(Job& job);
   void send(Job& job, Chore::Kind kind, Transfer* transfer = nullptr) const;
-  void retire(Transfer& transfer);
 
   Parts parts_;
   std::array<Fifo<Job>, 3> jobs_;  // The highest priority first.

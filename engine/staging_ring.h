@@ -13,11 +13,7 @@ class StagingRing {
     for (size_t slot = size / slot_bytes; slot-- > 0;) free_.push_back(memory + slot * slot_bytes);
   }
 
-  // Whether a load that holds `held` slots may take another. It gets three quarters of what other loads
-  // have left, and the last slot only as its first, so that a stalled sink doesn't stall the rest.
-  bool has_share_for(size_t held) const {
-    return held == 0 ? !free_.empty() : free_.size() > 1 && held < 3 * free_.size();
-  }
+  size_t free_slots() const { return free_.size(); }
 
   // Null if none is free. The slot used last comes first: the others may never need to be faulted in.
   std::byte* take() {

@@ -10,7 +10,7 @@ target_compile_definitions(weightlift_test_support PUBLIC
   $<$<BOOL:${WEIGHTLIFT_HAS_URING}>:WEIGHTLIFT_HAS_URING>
   $<$<BOOL:${WEIGHTLIFT_ANDROID_POLICY}>:WEIGHTLIFT_ANDROID_POLICY>)
 # Tests name only the fields that they care about, and optimising them costs more time than it saves.
-target_compile_options(weightlift_test_support PUBLIC -Wno-missing-field-initializers -O1)
+target_compile_options(weightlift_test_support PUBLIC -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1>)
 target_link_libraries(weightlift_test_support PUBLIC weightlift::core fmt::fmt-header-only GTest::gtest_main)
 
 function(weightlift_add_gtest name)

@@ -54,8 +54,18 @@ TEST_P(Callbacks, ASinkMayLendTheStagingMemory) {
   EXPECT_TRUE(noted_once(must(load(sink_)), "no aligned chunk"));
 }
 
+TEST_P(Callbacks, ASinkWithNothingToReceiveIsStillBegunAndFinished) {
+  EXPECT_TRUE(make_engine().load(must(scratch_.open().slice(0, 0)), sink_));
+  EXPECT_EQ(std::tuple(sink_.begins.load(), sink_.writes.load(), sink_.finishes.load()), std::tuple(1, 0, 1));
+}
+
+static_assert(!std::is_constructible_v<Destination, Sink*, size_t>);
+static_assert(!std::is_constructible_v<Destination, Buffer*, size_t>);
+static_assert(!std::is_constructible_v<Destination, std::vector<char>*, size_t>);
+static_assert(std::is_constructible_v<Destination, float*, size_t>);
+
 TEST_P(Callbacks, RowsReachASinkPacked) {
-  const Read column{scratch_.open(), 0, 2, sink_, 8192, 8};
+  const Read column{scratch_.open(), 0, 2, sink_, {8192, 8}};
   Engine engine = make_engine();
   ASSERT_TRUE(must(engine.submit({column})).wait());
   EXPECT_LE(sink_.writes, 2);

@@ -1,5 +1,6 @@
 // What an engine refuses, and the lives of engines and loads.
 
+#include <array>
 #include <optional>
 #include <thread>
 
@@ -50,9 +51,9 @@ TEST(Submit, ABadReadRefusesTheWholeBatch) {
   EXPECT_TRUE(fails(with({file, 9'999, 2, rest}), ErrorCode::OutOfRange, {"read 1", "9999", "10000"}));
   EXPECT_TRUE(fails(with({file, 10'001, 0, rest}), ErrorCode::OutOfRange, {"past the end"}));
   EXPECT_TRUE(fails(with({file, 2, UINT64_MAX, rest}), ErrorCode::OutOfRange, {"overflow"}));
-  EXPECT_TRUE(fails(with({file, 0, 1, rest, 3, uint64_t{1} << 63}), ErrorCode::OutOfRange, {"overflow"}));
-  EXPECT_TRUE(fails(with({file, 0, 10, rest, 11, 1000}), ErrorCode::OutOfRange, {"past the end"}));
-  EXPECT_TRUE(fails(with({file, 0, 10, rest, 2, 9}), ErrorCode::InvalidArgument, {"stride"}));
+  EXPECT_TRUE(fails(with({file, 0, 1, rest, {3, uint64_t{1} << 63}}), ErrorCode::OutOfRange, {"overflow"}));
+  EXPECT_TRUE(fails(with({file, 0, 10, rest, {11, 1000}}), ErrorCode::OutOfRange, {"past the end"}));
+  EXPECT_TRUE(fails(with({file, 0, 10, rest, {2, 9}}), ErrorCode::InvalidArgument, {"stride"}));
   EXPECT_TRUE(fails(with({file, 0, 10, {nullptr, 10}}), ErrorCode::InvalidArgument, {"null"}));
   EXPECT_TRUE(fails(with({file, 0, 10, {buffer, 91}}), ErrorCode::OutOfRange, {"100 bytes", "offset 91"}));
   EXPECT_TRUE(fails(with({file, 0, 10, {buffer, UINT64_MAX}}), ErrorCode::OutOfRange));
@@ -132,14 +133,34 @@ TEST_P(Lifetime, ACancelledLoadIsActiveUntilItHasDrained) {
   EXPECT_LT(load.progress().bytes_done, kSize);
 }
 
-TEST_P(Lifetime, AStalledSinkDoesNotStallOtherLoads) {
+TEST_P(Lifetime, AStalledSinkLeavesRoomForAnother) {
   Engine engine = small_engine();
   const Load load = stall(engine);
+  StalledSink other(kSize);
+  other.release();
+  EXPECT_TRUE(engine.load(scratch_.open(), other));
+  sink_.release();
+}
+
+TEST_P(Lifetime, BlockedSinksNeverStopALoadIntoMemory) {
+  Engine engine = make_engine({.chunk_bytes = 65536, .threads = 2, .staging_bytes = 512 << 10});
+  std::promise<void> unblock;
+  const std::shared_future<void> unblocked = unblock.get_future();
+  std::array<MemorySink, 10> sinks;
+  std::vector<Load> loads;
+  for (MemorySink& sink : sinks) {
+    sink.memory = sink_.memory;
+    sink.on_write = [&](Sink::Chunk chunk, const Sink::Done& done) {
+      unblocked.wait();
+      sink.complete(chunk, done, Error(ErrorCode::Io, "gone"));
+    };
+    loads.push_back(must(engine.submit({{scratch_.open(), 0, kSize, sink}})));
+  }
   Guarded memory(kSize, 1);
   EXPECT_EQ(must(engine.load(scratch_.open(), memory.destination(), {.cache = Cache::Direct})).bytes_staged,
             kSize);
   EXPECT_TRUE(memory.holds(scratch_.content()));
-  sink_.release();
+  unblock.set_value();
 }
 
 TEST_P(Lifetime, NothingIsWrittenAfterAHandleIsDestroyed) {

@@ -126,6 +126,24 @@ TEST_F(FileTest, TheDirectFlagIsSetOnlyIfAllowedAndNeededAndThenUndone) {
   EXPECT_FALSE(has_direct_flag(senders.get()));
 }
 
+TEST_F(FileTest, EachLoadGoesByASharedDescriptorsPresentFlags) {
+  SKIP_WITHOUT_DIRECT_IO();
+  const UniqueFd senders = scratch_.descriptor();
+  const auto adopt = [&] {
+    return must(File::adopt(UniqueFd(dup(senders.get())), {.reopen = false, .may_set_direct = true}));
+  };
+  const File borrowed = must(File::borrow(senders.get(), {.reopen = false}));
+  std::optional<File> first = adopt();
+  std::optional<File> second = adopt();
+  EXPECT_EQ(load(borrowed).bytes_buffered, 0U);
+  first.reset();
+  EXPECT_TRUE(fails(engine_.load(borrowed, {.cache = Cache::Direct}), ErrorCode::Unsupported));
+  load(*second, Cache::Direct);
+  EXPECT_TRUE(has_direct_flag(senders.get()));
+  second.reset();
+  EXPECT_FALSE(has_direct_flag(senders.get()));
+}
+
 TEST_F(FileTest, ASliceStaysWithinItsWindow) {
   const File window = must(scratch_.open().slice(100, 1000));
   EXPECT_EQ(window.size(), 1000U);

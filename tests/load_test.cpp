@@ -111,7 +111,7 @@ TEST_P(Loading, OffsetsPastFourGibibytes) {
   for (const Cache cache : {Cache::Direct, Cache::Buffered}) {
     Guarded across(content.size(), kStart % 4096);
     Guarded rows(200);
-    const Read strided{file, 0, 100, rows.destination(), 2, kStart + 900'000};
+    const Read strided{file, 0, 100, rows.destination(), {2, kStart + 900'000}};
     ASSERT_TRUE(
         must(engine.submit({{file, kStart, content.size(), across.destination()}, strided}, {.cache = cache}))
             .wait());
@@ -163,12 +163,12 @@ TEST_P(Loading, UnpinnableMemoryStaysDirect) {
   void* memory = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_SHARED, secret.get(), 0);
   if (memory == MAP_FAILED) GTEST_SKIP() << "the locked-memory limit is too low for memfd_secret";
   Engine engine = make_engine({.chunk_bytes = kChunk});
-  for (const MemoryHint hint : {MemoryHint::None, MemoryHint::Unpinnable}) {
+  for (const MemoryHint hint : {MemoryHint::Unknown, MemoryHint::Unpinnable}) {
     const ScratchFile scratch(kSize, static_cast<unsigned>(hint));
     const Report report = must(engine.load(scratch.open(), {memory, kSize, hint}, {.cache = Cache::Direct}));
     EXPECT_TRUE(same_bytes({static_cast<std::byte*>(memory), kSize}, scratch.content()));
     EXPECT_EQ(report.bytes_staged, kSize);
-    EXPECT_EQ(report.fallbacks.size(), hint == MemoryHint::None ? 1U : 0U);
+    EXPECT_EQ(report.fallbacks.size(), hint == MemoryHint::Unknown ? 1U : 0U);
   }
   munmap(memory, kSize);
 }

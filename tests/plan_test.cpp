@@ -132,15 +132,15 @@ TEST_F(PlanTest, SmallNeighboursShareChunks) {
 TEST_F(PlanTest, AMillionCloseRowsAreOnePiecePerChunk) {
   Guarded memory(2 << 20);
   const auto chunks =
-      cut(must(Batch::from({{file_.file, 0, 2, memory.destination(), 1 << 20, 8}}, {})), {}, 1 << 20);
+      cut(must(Batch::from({{file_.file, 0, 2, memory.destination(), {1 << 20, 8}}}, {})), {}, 1 << 20);
   EXPECT_EQ(chunks.size(), 9U);
   for (const Chunk& chunk : chunks) EXPECT_EQ(chunk.pieces.size(), 1U);
 }
 
 TEST_F(PlanTest, WideGapsAreNotReadAndInnerRowsStayDirect) {
   Guarded memory(80'000);
-  const auto chunks =
-      cut(must(Batch::from({{file_.file, 50, 10'000, memory.destination(), 8, 1'000'000}}, {})), {}, 1 << 20);
+  const auto chunks = cut(
+      must(Batch::from({{file_.file, 50, 10'000, memory.destination(), {8, 1'000'000}}}, {})), {}, 1 << 20);
   uint64_t read = 0;
   size_t buffered = 0;
   for (const Chunk& chunk : chunks) {

@@ -153,6 +153,15 @@ TEST_F(Sandbox, DescriptorsLoadWithNoDescriptorToSpare) {
   }));
 }
 
+TEST_F(Sandbox, AFenceThatCouldNotBeSignaledHasNoDescriptor) {
+  for (const long call : {SYS_socketpair, SYS_connect, SYS_shutdown}) {
+    EXPECT_TRUE(passes_in_child([&] {
+      refuse_calls({call}, EPERM);
+      EXPECT_TRUE(fails(Fence::signaled().fd(), ErrorCode::Unsupported, {"wait()"}));
+    }));
+  }
+}
+
 TEST_F(Sandbox, WithNoThreadToSpareAnEngineCarriesOn) {
   EXPECT_TRUE(passes_in_child([&] {
     Engine engine = must(Engine::create({.queue = Queue::Pool}));

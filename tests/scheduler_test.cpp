@@ -37,7 +37,7 @@ class SchedulerTest : public ::testing::Test {
 };
 
 TEST_F(SchedulerTest, UnpinnableMemoryIsStagedAfterOneWaveOfRefusals) {
-  simulator_.faults.unpinnable = memory_.bytes();
+  simulator_.faults.unpinnable = {memory_.bytes()};
   const Report report = must(load({.content = content_}, {.cache = Cache::Direct}));
   EXPECT_TRUE(memory_.holds(content_));
   EXPECT_EQ(report.bytes_staged, 40 * kChunk);
@@ -56,6 +56,19 @@ TEST_F(SchedulerTest, AFileThatRefusesDirectReadsIsNotAskedAgainByThisLoadOrTheN
   EXPECT_EQ(second.bytes_buffered, kSize);
   EXPECT_TRUE(noted_once(second, "Invalid argument"));
   EXPECT_EQ(count([](const Submitted& submitted) { return submitted.direct; }), 0U);
+}
+
+TEST_F(SchedulerTest, AnUnpinnableLoanGivesWayToTheEnginesRing) {
+  std::vector<std::byte> lent(4 * kChunk);
+  MemorySink sink;
+  sink.memory = {memory_.data(), kSize};
+  sink.lent = {lent.data(), lent.size()};
+  simulator_.faults.unpinnable = {lent};
+  const Report report = must(
+      simulator_.load({whole({.content = content_, .has_buffered = false}, sink)}, {.cache = Cache::Direct}));
+  EXPECT_TRUE(memory_.holds(content_));
+  EXPECT_TRUE(noted_once(report, "into the sink's was refused"));
+  EXPECT_EQ(simulator_.log.size(), 41U + 1);
 }
 
 TEST_F(SchedulerTest, ExplicitDirectFailsRatherThanFallBack) {

@@ -63,6 +63,7 @@ struct World {
   detail::Settings settings = draw_settings(dice);
   Simulator simulator{dice, queue, settings};
   std::vector<KnownFile> files;
+  std::vector<std::byte> lent = std::vector<std::byte>(4 * settings.chunk_bytes);
   std::set<ErrorCode> excuses;  // The only failures that any load here may have.
   bool direct_may_fail = false;
   bool buffered_may_fail = false;
@@ -82,7 +83,7 @@ class Client {
       excuses_.insert({ErrorCode::Unsupported, ErrorCode::Io, ErrorCode::Truncated});
     }
     if (options_.cache == Cache::Buffered && world.buffered_may_fail) excuses_.insert(ErrorCode::Unsupported);
-    if (dice.one_in(4)) world.simulator.faults.unpinnable = batch_.arena.bytes();
+    if (dice.one_in(4)) world.simulator.faults.unpinnable.push_back(batch_.arena.bytes());
     set_up_sink();
     if (dice.one_in(4)) {
       set_up_observer();
@@ -129,8 +130,9 @@ class Client {
     Dice& dice = world_.dice;
     sink_.memory = {batch_.arena.data(), RandomBatch::kArenaBytes};
     if (dice.one_in(3)) {
-      lent_.resize(dice.between(1, 4 * world_.settings.chunk_bytes));
-      sink_.lent = {lent_.data(), lent_.size()};
+      // Every sink lends the same memory, as one that is shared carelessly would.
+      sink_.lent = {world_.lent.data(), dice.between(1, world_.lent.size())};
+      if (dice.one_in(3)) world_.simulator.faults.unpinnable.emplace_back(world_.lent);
     }
     if (dice.one_in(30)) sink_.begin_result = Error(ErrorCode::PermissionDenied, "planted");
     if (dice.one_in(30)) sink_.finish_result = Error(ErrorCode::PermissionDenied, "planted");
@@ -214,7 +216,7 @@ class Client {
   RandomBatch batch_;
   LoadOptions options_;
   std::set<ErrorCode> excuses_;
-  std::vector<std::byte> lent_;
+
   detail::Job* job_ = nullptr;
   std::set<size_t> named_;
   std::pair<size_t, size_t> observed_place_;

@@ -13,6 +13,13 @@ class Fifo {
   size_t size() const { return size_; }
   T* front() const { return head_; }
 
+  template <typename Predicate>
+  bool any_of(const Predicate& predicate) const {
+    const T* item = head_;
+    while (item != nullptr && !predicate(*item)) item = static_cast<const T*>(item->next);
+    return item != nullptr;
+  }
+
   void push(T& item) {
     item.next = nullptr;
     if (tail_ != nullptr) {
@@ -22,6 +29,12 @@ class Fifo {
     }
     tail_ = &item;
     ++size_;
+  }
+
+  void push_front(T& item) {
+    item.next = head_;
+    head_ = &item;
+    if (size_++ == 0) tail_ = &item;
   }
 
   // Null when empty.

@@ -27,7 +27,7 @@ struct AdoptOptions {
   bool reopen = true;
   /// Where the file can't be opened again, set O_DIRECT on the descriptor itself, and clear it before
   /// closing. Every copy of a descriptor shares its flags, so meanwhile the sender's unaligned reads fail,
-  /// and so does Cache::Buffered.
+  /// and so does Cache::Buffered. For several models in one file, adopt it once and take slices.
   bool may_set_direct = false;
 };
 

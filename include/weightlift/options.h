@@ -21,7 +21,7 @@ struct Options {
   size_t chunk_bytes = 0;
   /// The most reads in flight, over all loads: up to 4096.
   uint32_t depth = 0;
-  /// The most threads that call pread, and again that copy or call sinks: up to 1024. They start on demand.
+  /// The most threads for each of pread, copies and sinks' calls: up to 1024. They start on demand.
   uint32_t threads = 0;
   /// The memory for bytes that can't be read straight into their destination: at least two chunks.
   size_t staging_bytes = 0;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 
 #include <weightlift/buffer.h>
 #include <weightlift/file.h>
@@ -12,7 +13,7 @@ namespace weightlift {
 
 /// What the caller knows of its own memory. A wrong hint costs time, never bytes.
 enum class MemoryHint {
-  None,
+  Unknown,
   Unpinnable,  ///< The kernel can't read into it directly (a mapped dma-buf), so don't try.
 };
 
@@ -21,11 +22,15 @@ class Destination {
  public:
   /// The caller's writable memory, at any address. Keep it valid, and leave it alone, until Load::next()
   /// has named the read or the load has ended.
-  Destination(void* data, size_t size, MemoryHint hint = MemoryHint::None) noexcept;
+  Destination(void* data, size_t size, MemoryHint hint = MemoryHint::Unknown) noexcept;
 
   /// A buffer, or a sink, from `offset` to its end.
   Destination(Buffer& buffer, uint64_t offset = 0) noexcept;
   Destination(Sink& sink, uint64_t offset = 0) noexcept;
+
+  /// A pointer to a Sink, a Buffer or a container would pass for memory, and the object be overwritten.
+  template <typename T, typename = std::enable_if_t<std::is_class_v<T> && !std::is_trivially_copyable_v<T>>>
+  Destination(T* object, size_t size, MemoryHint hint = MemoryHint::Unknown) = delete;
 
  private:
   friend struct detail::Access;
@@ -35,18 +40,26 @@ class Destination {
   uint64_t offset_ = 0;
   Sink* sink_ = nullptr;
   std::shared_ptr<detail::BufferPart> buffer_;
-  MemoryHint hint_ = MemoryHint::None;
+  MemoryHint hint_ = MemoryHint::Unknown;
 };
 
-/// `length` bytes from `offset` in `file`. With a `count`, that many such ranges, starting `stride` bytes
-/// apart in the file (at least `length`) and packed together in the destination: some columns of a matrix.
+/// Makes a read of `count` ranges that start `stride` bytes apart in the file (at least their length), and
+/// are packed together in the destination: some columns of a matrix, say.
+struct Repeat {
+  Repeat() noexcept = default;
+  Repeat(uint64_t times, uint64_t apart) noexcept : count(times), stride(apart) {}
+
+  uint64_t count = 1;
+  uint64_t stride = 0;
+};
+
+/// `length` bytes from `offset` in `file`.
 struct Read {
   File file;
   uint64_t offset = 0;
   uint64_t length = 0;
   Destination destination;
-  uint64_t count = 1;
-  uint64_t stride = 0;
+  Repeat repeat{};
 };
 
 }  // namespace weightlift

@@ -55,7 +55,8 @@ class [[nodiscard]] Result {
   const T* operator->() const noexcept { return std::get_if<0>(&state_); }
   T& operator*() & noexcept { return *operator->(); }
   const T& operator*() const& noexcept { return *operator->(); }
-  T&& operator*() && noexcept { return std::move(*operator->()); }
+  /// By value, so that `for (auto& part : *buffer.split(parts))` doesn't dangle.
+  T operator*() && { return std::move(*operator->()); }
 
   const Error& error() const noexcept { return *std::get_if<1>(&state_); }
 

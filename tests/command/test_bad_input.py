@@ -26,7 +26,9 @@ class BadInput(CommandTest):
         for command in ("load", "probe"):
             for source, cause in causes.items():
                 with self.subTest(command=command, source=source):
-                    self.assert_refused(1, cause, command, source, input=b"", pass_fds=[write_only, path_only])
+                    self.assert_refused(
+                        1, cause, command, source, input=b"", pass_fds=[write_only, path_only]
+                    )
 
     def test_a_closed_descriptor_is_not_confused_with_one_of_ours(self):
         self.assert_refused(1, "not open", "load", "fd:///3", "--output", "copy")
@@ -43,7 +45,21 @@ class BadInput(CommandTest):
         self.assert_refused(2, "--fast", "load", self.model, "--fast")
         self.assert_refused(2, "uring", "load", self.model, "--queue", "1")
         self.assert_refused(2, "buffered", "load", self.model, "--cache", "\x1b[31m")
-        for size in ("-1", "", "k", "4x", "1e3", "0x", "1.", "1.000", "1.2.3k", "0.3k", "1,000", "2" * 20, "99999999T"):
+        for size in (
+            "-1",
+            "",
+            "k",
+            "4x",
+            "1e3",
+            "0x",
+            "1.",
+            "1.000",
+            "1.2.3k",
+            "0.3k",
+            "1,000",
+            "2" * 20,
+            "99999999T",
+        ):
             with self.subTest(size):
                 self.assert_refused(2, "--length", "load", self.model, "--length", size)
 
@@ -51,7 +67,9 @@ class BadInput(CommandTest):
         self.assert_refused(1, "No such file", "load", self.model, "--output", "missing/copy")
         self.assert_refused(1, "Is a directory", "load", self.model, "--output", ".")
         self.assert_refused(1, "No space", "load", self.model, "--output", "/dev/full")
-        self.assert_refused(1, "No space", "load", self.model, stdout=self.descriptor("/dev/full", os.O_WRONLY))
+        self.assert_refused(
+            1, "No space", "load", self.model, stdout=self.descriptor("/dev/full", os.O_WRONLY)
+        )
         read_end, write_end = os.pipe()
         os.close(read_end)
         self.addCleanup(os.close, write_end)

@@ -33,7 +33,9 @@ class Load(CommandTest):
         sizes |= {"010": 10, "0x1b": 27, "1.5M": 1_572_864, "2 MiB": 2 << 20, "0": 0}
         for text, size in sizes.items():
             with self.subTest(text):
-                result = self.succeeds("load", self.model, "--offset", "77", "--length", text, "--output", "-")
+                result = self.succeeds(
+                    "load", self.model, "--offset", "77", "--length", text, "--output", "-"
+                )
                 self.assertEqual(result.stdout, self.content[77 : 77 + size])
 
     def test_an_offset_alone_loads_the_rest(self):
@@ -67,8 +69,18 @@ class Load(CommandTest):
         self.succeeds("load", self.model, "--length", "10", "--output", f"/dev/fd/{fd}", pass_fds=[fd])
         self.assertEqual(os.pread(fd, 100, 0), self.content[:10])
 
+    def test_an_output_is_made_through_a_dangling_link(self):
+        (self.folder / "link").symlink_to("new")
+        self.succeeds("load", self.model, "--output", "link")
+        self.assertEqual((self.folder / "new").read_bytes(), self.content)
+
+    def test_an_open_file_is_written_and_not_replaced(self):
+        fd = self.descriptor(self.cold_file("open", b""), os.O_RDWR)
+        self.succeeds("load", self.model, "--length", "10", "--output", "/dev/stderr", stderr=fd)
+        self.assertEqual(os.pread(fd, 100, 0), self.content[:10])
+
     def test_any_name_loads_and_stays_text(self):
-        name = b"-\xc3\xa9 \x1b[31m\n\xff\xc2\x9b\""
+        name = b'-\xc3\xa9 \x1b[31m\n\xff\xc2\x9b"'
         shown = '-é \\x1b[31m\\x0a\\xff\\xc2\\x9b"'
         self.assert_refused(1, shown, "load", "--", name)
         self.cold_file(os.fsdecode(name), b"abc")
@@ -92,7 +104,9 @@ class Probe(CommandTest):
         self.assertEqual(list(found["checks"]), ["direct", "uring", "pool", "huge_pages"])
         self.assertTrue(found["checks"]["direct"]["works"])
         self.assertTrue(found["checks"]["pool"]["works"])
-        self.assertEqual(found["checks"]["uring"]["works"], self.json_of("load", self.model)["queue"] == "uring")
+        self.assertEqual(
+            found["checks"]["uring"]["works"], self.json_of("load", self.model)["queue"] == "uring"
+        )
 
     def test_what_does_not_work_has_a_reason(self):
         fd = os.memfd_create("weights")
@@ -108,7 +122,9 @@ class Help(CommandTest):
             self.assertIn(b"Examples:\n  weightlift ", self.succeeds(*command, "--help").stdout)
 
     def test_version(self):
-        self.assertEqual(self.succeeds("--version").stdout.decode(), f"weightlift {os.environ['WEIGHTLIFT_VERSION']}\n")
+        self.assertEqual(
+            self.succeeds("--version").stdout.decode(), f"weightlift {os.environ['WEIGHTLIFT_VERSION']}\n"
+        )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ class Terminal(CommandTest):
         """Returns the exit status, and all that the terminal was sent."""
         screen, terminal = pty.openpty()
         self.addCleanup(os.close, screen)
-        status = self.run_command(*arguments, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"})
+        status = self.run_command(
+            *arguments, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+        )
         os.close(terminal)
         shown = b""
         with contextlib.suppress(OSError):  # EIO is a terminal's end of file.
@@ -37,7 +39,7 @@ class Terminal(CommandTest):
 
 class InMidFlight(CommandTest):
     def start_held(self):
-        """Starts a load that has opened its source, and can't go on until its output, a FIFO, has a reader."""
+        """Starts a load that has opened its source, and waits until its output, a FIFO, has a reader."""
         os.mkfifo(self.folder / "fifo")
         command = [WEIGHTLIFT, "load", self.model, "--output", self.folder / "fifo"]
         process = self.start(command)

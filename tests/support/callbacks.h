@@ -22,12 +22,21 @@ class MemorySink : public Sink {
   std::function<void(Chunk, Done)> on_write;
 
   std::atomic<int> begins = 0;
+  std::atomic<int> loans = 0;
   std::atomic<int> writes = 0;
   std::atomic<int> finishes = 0;
   bool finished_complete = false;
 
   uint64_t size() const noexcept override { return memory.size(); }
-  Staging staging(size_t /*wanted*/) noexcept override { return lent; }
+  Staging lend(size_t /*wanted*/) noexcept override {
+    loans += lent.data != nullptr ? 1 : 0;
+    return lent;
+  }
+  void take_back(Staging loan) noexcept override {
+    EXPECT_EQ(loan.data, lent.data);
+    EXPECT_EQ(unfinished_, 0);
+    --loans;
+  }
 
   Result<void> begin() noexcept override {
     ++begins;
@@ -56,6 +65,7 @@ class MemorySink : public Sink {
   Result<void> finish(bool complete) noexcept override {
     EXPECT_EQ(unfinished_, 0);
     EXPECT_FALSE(writing_);
+    EXPECT_EQ(loans, 0);
     ++finishes;
     finished_complete = complete;
     return finish_result;

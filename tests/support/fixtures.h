@@ -94,7 +94,7 @@ class Guarded {
 
   std::byte* data() { return memory_.data() + start_; }
   Bytes bytes() const { return {memory_.data() + start_, size_}; }
-  Destination destination(MemoryHint hint = MemoryHint::None) { return {data(), size_, hint}; }
+  Destination destination(MemoryHint hint = MemoryHint::Unknown) { return {data(), size_, hint}; }
 
   // Whether it holds `expected`, and the guards are intact.
   ::testing::AssertionResult holds(Bytes expected) const;

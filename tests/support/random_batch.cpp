@@ -13,6 +13,17 @@ size_t awkward(Dice& dice, size_t most) {
   return std::min(value, most);
 }
 
+void repeat(Dice& dice, RandomBatch::Wanted& read, size_t in_file, size_t in_arena) {
+  read.stride = read.length + dice.among<size_t>({0, 1, 100, 4096, 8192, 33000, 50000});
+  const size_t most = std::min((in_file - read.length) / read.stride + 1, in_arena / read.length);
+  read.count = dice.between(0, std::min<size_t>(most, 500));
+}
+
+template <typename T>
+void shuffle(Dice& dice, std::vector<T>& items) {
+  for (size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[dice.between(0, i - 1)]);
+}
+
 }  // namespace
 
 RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* sink)
@@ -42,11 +53,7 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
     const size_t in_file = content.size() - next.offset;
     const size_t in_arena = kArenaBytes - next.position;
     next.length = dice.one_in(8) ? std::min(in_file, in_arena) : awkward(dice, std::min(in_file, in_arena));
-    if (next.length > 0 && dice.one_in(3)) {
-      next.stride = next.length + dice.among<size_t>({0, 1, 100, 4096, 8192, 33000, 50000});
-      const size_t most = std::min((in_file - next.length) / next.stride + 1, in_arena / next.length);
-      next.count = dice.between(0, std::min<size_t>(most, 500));
-    }
+    if (next.length > 0 && dice.one_in(3)) repeat(dice, next, in_file, in_arena);
     next.base = dice.one_in(4) ? dice.between(0, next.offset) : 0;
 
     for (size_t row = 0; row < next.count && next.length > 0; ++row) {
@@ -59,17 +66,16 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
     wanted.push_back(next);
   }
 
-  if (dice.one_in(2)) {
-    for (size_t i = wanted.size(); i > 1; --i) std::swap(wanted[i - 1], wanted[dice.between(0, i - 1)]);
-  }
+  if (dice.one_in(2)) shuffle(dice, wanted);
   for (const Wanted& read : wanted) {
     const File& whole = files[read.file].file;
-    const MemoryHint hint = dice.one_in(10) ? MemoryHint::Unpinnable : MemoryHint::None;
-    reads.push_back({must(whole.slice(read.base, whole.size() - read.base)), read.offset - read.base,
+    const MemoryHint hint = dice.one_in(10) ? MemoryHint::Unpinnable : MemoryHint::Unknown;
+    reads.push_back({must(whole.slice(read.base, whole.size() - read.base)),
+                     read.offset - read.base,
                      read.length,
                      read.to_sink ? Destination(*sink, read.position)
                                   : Destination(arena.data() + read.position, read.length * read.count, hint),
-                     read.count, read.stride});
+                     {read.count, read.stride}});
   }
 }
 

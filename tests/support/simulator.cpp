@@ -90,9 +90,7 @@ Simulator::Simulator(Dice& dice, Queue queue, const detail::Settings& settings)
 
 Simulator::~Simulator() {
   EXPECT_TRUE(staging_memory_.holds(staging_memory_.bytes()));
-  size_t free_slots = 0;
-  while (staging_.take() != nullptr) ++free_slots;
-  EXPECT_EQ(free_slots, settings_.staging_bytes / settings_.chunk_bytes) << "a slot leaked";
+  EXPECT_EQ(staging_.free_slots(), settings_.staging_bytes / settings_.chunk_bytes) << "a slot leaked";
 }
 
 KnownFile Simulator::add_file(const SimulatedFile& file) {
@@ -101,8 +99,7 @@ KnownFile Simulator::add_file(const SimulatedFile& file) {
   open->name = "file" + std::to_string(files_.size());
   open->size = file.content.size();
   open->block = file.block;
-  open->buffered_fd = file.has_buffered ? fd : -1;
-  open->direct_fd = file.has_direct ? fd + 1 : -1;
+  open->own = {.direct = file.has_direct ? fd + 1 : -1, .buffered = file.has_buffered ? fd : -1};
   open->why_no_direct = "it is simulated so";
   files_.push_back(file);
   return {detail::Access::make<File>(open, uint64_t{0}, open->size), file.content};
@@ -154,7 +151,10 @@ int32_t Simulator::read(const Request& request, bool on_ring) {
     const uint64_t address = detail::address_of(request.address);
     const bool aligned = (request.offset | request.length) % file.block == 0 && address % 4096 == 0;
     if (file.checks_alignment && !aligned) return -EINVAL;
-    if (address - detail::address_of(faults.unpinnable.data()) < faults.unpinnable.size()) return -EFAULT;
+    const auto holds_it = [&](Bytes range) {
+      return address - detail::address_of(range.data()) < range.size();
+    };
+    if (std::any_of(faults.unpinnable.begin(), faults.unpinnable.end(), holds_it)) return -EFAULT;
   }
 
   const size_t available = static_cast<size_t>(std::min<uint64_t>(request.length, size - request.offset));

@@ -34,7 +34,7 @@ class Simulator {
     int every_read_fails = 0;
     int ring_reads_fail = 0;
     std::optional<size_t> ring_breaks_after;  // So many reads.
-    Bytes unpinnable;                         // Direct reads into it fail with EFAULT.
+    std::vector<Bytes> unpinnable;            // Direct reads into these fail with EFAULT.
   };
 
   // A read as it was submitted.

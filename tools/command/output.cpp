@@ -25,6 +25,18 @@ bool same_file(const struct stat& a, const struct stat& b) {
   return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+// The file that writing to `path` would reach, even if it doesn't exist yet. Empty if the way leads through
+// /proc, as it does from /dev/stderr or /dev/fd/3: those mean a file that someone has open, not a name.
+std::filesystem::path follow_links(std::filesystem::path path) {
+  std::error_code error;
+  for (int links = 0; links < 40 && std::filesystem::is_symlink(path, error); ++links) {
+    const auto folder = std::filesystem::canonical(std::filesystem::absolute(path).parent_path(), error);
+    if (folder.native().starts_with("/proc/")) return {};
+    path = folder / std::filesystem::read_symlink(path, error);
+  }
+  return path;
+}
+
 mode_t mode_for_new_files() {
   const mode_t mask = umask(0);
   umask(mask);
@@ -39,7 +51,8 @@ Result<std::unique_ptr<Output>> Output::open(const std::string& path, const stru
   struct stat status{};
   if ((path == "-" ? fstat(STDOUT_FILENO, &status) : stat(path.c_str(), &status)) != 0) {
     if (errno != ENOENT || path.empty()) return output->failure(errno);
-    output->target_ = path;
+    output->target_ = follow_links(path);
+    if (output->target_.empty()) return output->failure(ENOENT);
     if (auto opened = output->open_temporary(mode_for_new_files()); !opened) return opened.error();
     return output;
   }
@@ -61,11 +74,13 @@ Result<std::unique_ptr<Output>> Output::open(const std::string& path, const stru
   }
   if (to_stdout || !S_ISREG(status.st_mode)) return output;
 
-  // A name such as /dev/fd/3 means the very file that someone has open, so that one isn't replaced.
-  std::error_code unresolved;
-  output->target_ = std::filesystem::canonical(path, unresolved);
-  output->overwrites_ = unresolved || path.starts_with("/dev/fd/") || path.starts_with("/proc/") ||
-                        !output->open_temporary(status.st_mode & 0777U);
+  output->target_ = follow_links(path);
+  if (!output->target_.empty()) {
+    const Result<void> opened = output->open_temporary(status.st_mode & 0777U);
+    const int error = opened ? 0 : opened.error().system_errno();
+    if (!opened && error != EACCES && error != EPERM && error != EROFS) return opened.error();
+  }
+  output->overwrites_ = output->temporary_.empty();
   return output;
 }
 

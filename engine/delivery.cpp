@@ -4,6 +4,8 @@
 #include <functional>
 #include <queue>
 
+#include "host_memory.h"
+
 namespace weightlift::detail {
 namespace {
 
@@ -140,6 +142,9 @@ void perform(Chore& chore, Mailbox<Chore>& scheduler) noexcept {
   switch (chore.kind) {
     case Chore::Kind::Begin:
       chore.outcome = begin(*chore.job);
+      break;
+    case Chore::Kind::Prefault:
+      prefault(chore.transfer->chunk.address, static_cast<size_t>(chore.transfer->chunk.length));
       break;
     case Chore::Kind::Copy:
       copy(*chore.transfer);

@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <algorithm>
 
 #include <weightlift/engine.h>
@@ -11,8 +13,16 @@ using detail::catch_allocation;
 
 namespace {
 
+// A chunk is one huge page.
 constexpr detail::Settings kDefaults{
-    .chunk_bytes = 1 << 20, .depth = 32, .threads = 16, .staging_bytes = 32 << 20};
+    .chunk_bytes = 2 << 20, .depth = 16, .threads = 16, .staging_bytes = 32 << 20};
+
+// Not hardware_concurrency(), which opens a file and ignores the affinity mask.
+uint32_t usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? static_cast<uint32_t>(CPU_COUNT(&cores))
+                                                         : kDefaults.threads;
+}
 
 Error out_of_range(const char* option, uint64_t value, const char* remedy) {
   return detail::make_error(ErrorCode::InvalidArgument, 0,
@@ -32,6 +42,7 @@ Result<detail::Settings> settle(const Options& options) {
   detail::Settings settings = kDefaults;
   if (options.depth != 0) settings.depth = options.depth;
   if (options.threads != 0) settings.threads = options.threads;
+  settings.cores = std::min(settings.threads, usable_cores());
   if (options.chunk_bytes != 0) {
     settings.chunk_bytes = options.chunk_bytes;
   } else if (options.staging_bytes != 0) {  // Let the chunk shrink to suit a small budget.

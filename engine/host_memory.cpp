@@ -88,4 +88,13 @@ bool HostMemory::lost_in_fork() const {
   return hider != 0 && hider != getpid();
 }
 
+void prefault(std::byte* data, size_t size) {
+  constexpr int kPopulateWrite =
+      23;  // MADV_POPULATE_WRITE, from Linux 5.14: one call, not a fault for each page.
+  const auto lead = static_cast<size_t>(address_of(data) % page_bytes());
+  if (madvise(data - lead, size + lead, kPopulateWrite) == 0 || madvise(nullptr, 0, kPopulateWrite) == 0)
+    return;
+  for (size_t at = 0; at < size; at += kBlockBytes) data[at] = {};
+}
+
 }  // namespace weightlift::detail

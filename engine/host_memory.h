@@ -45,6 +45,9 @@ class HostMemory {
   std::atomic<pid_t> hidden_by_ = 0;
 };
 
+// Faults in memory that is about to be overwritten, and may overwrite it.
+void prefault(std::byte* data, size_t size);
+
 // What lies behind a Buffer.
 struct BufferPart {
   BufferPart(std::shared_ptr<HostMemory> whole, std::byte* start, size_t length)

@@ -28,17 +28,19 @@ struct Settings {
   uint32_t depth = 0;
   uint32_t threads = 0;
   size_t staging_bytes = 0;
+  uint32_t cores = 1;  // How many threads are worth giving work that never blocks.
 };
 
 // A message to the scheduler. Most kinds are first work for a helper thread, and come back when it is done.
 struct Chore {
   enum class Kind {
-    Admit,    // A new job. Only a message.
-    Begin,    // Begin the sinks.
-    Copy,     // Copy a staged chunk to its destinations in memory.
-    Show,     // Show a staged chunk to the observer, and write it to its sinks.
-    Written,  // The sinks are done with that chunk. Only a message.
-    Finish,   // Ask for the observer's verdict, and finish the sinks.
+    Admit,     // A new job. Only a message.
+    Begin,     // Begin the sinks.
+    Prefault,  // Fault in the pages that a chunk will be read into.
+    Copy,      // Copy a staged chunk to its destinations in memory.
+    Show,      // Show a staged chunk to the observer, and write it to its sinks.
+    Written,   // The sinks are done with that chunk. Only a message.
+    Finish,    // Ask for the observer's verdict, and finish the sinks.
   };
   Chore* next = nullptr;
   Kind kind = Kind::Admit;
@@ -54,6 +56,7 @@ struct Transfer : Request {
   uint64_t sequence = 0;
   std::byte* slot = nullptr;
 
+  bool faulting = false;  // Its Prefault chore is out.
   bool on_ring = false;
   uint64_t done = 0;      // Where in the chunk the next read starts.
   uint64_t secured = 0;   // The same, but on a block boundary if the route needs one.
@@ -130,7 +133,8 @@ struct Job {
   size_t transfers = 0;
   uint64_t next_sequence = 0;
   std::optional<Slots> slots;
-  Fifo<Transfer> unread;  // Cut already, and waiting for their turn or for a slot.
+  Fifo<Transfer> upcoming;  // Cut ahead, in order, so that their pages can be faulted in meanwhile.
+  Fifo<Transfer> unread;    // Due to be read, or read again, as soon as they have memory.
 
   // The sinks and the observer get one call at a time, because every call is this one chore.
   Chore chore;

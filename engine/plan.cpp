@@ -87,8 +87,14 @@ void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes) {
     const Span& span = spans_[cursor->span];
     const Stretch stretch = straight_stretch(span, cursor->position, chunk.route != Route::Buffered, routes);
     if (stretch.size() >= kShortestStretch) {
-      if (chunk.pieces.empty() && stretch.begin == cursor->offset)
+      if (chunk.pieces.empty() && stretch.begin == cursor->offset) {
+        if (chunk.route != Route::Buffered && stretch.size() > chunk_bytes_) {
+          // End where a huge page does, so that no two threads fault in the same one.
+          limit = std::min(limit, stretch.begin + chunk_bytes_ -
+                                      address_of(span.memory + cursor->position) % chunk_bytes_);
+        }
         return take(chunk, std::min(limit, stretch.end));
+      }
       limit = std::min(limit, stretch.begin);
     }
     if (cursor->offset >= limit || cursor->offset > chunk.wanted_end + kWidestGap) return;

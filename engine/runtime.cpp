@@ -82,9 +82,12 @@ Result<void> Runtime::set_up_and_serve() {
   StagingRing staging(staging_memory_->data(), settings_.staging_bytes, settings_.chunk_bytes);
   // Apart, so that sinks that block can't hold up a copy.
   const auto work = [this](Chore& chore) { perform(chore, mailbox_); };
-  ThreadPool<Chore> copiers(settings_.threads, work);
+  ThreadPool<Chore> copiers(settings_.cores, work);
   ThreadPool<Chore> callers(settings_.threads, work);
-  const auto send = [&](Chore& chore) { (chore.kind == Chore::Kind::Copy ? copiers : callers).post(chore); };
+  const auto send = [&](Chore& chore) {
+    const bool calls_out = chore.kind != Chore::Kind::Copy && chore.kind != Chore::Kind::Prefault;
+    (calls_out ? callers : copiers).post(chore);
+  };
   Scheduler scheduler({.ring = ring.get(),
                        .pool = pool.get(),
                        .mailbox = mailbox_,

@@ -14,16 +14,19 @@ BusyClock& clock_for(Transfer& transfer) {
   return transfer.chunk.edge ? transfer.job->tail_clock : transfer.job->block_clock;
 }
 
+// Fewer bytes fault faster than a helper can be woken.
+constexpr uint64_t kShortestPrefault = 256 << 10;
+
 // Makes the job's next transfer, which lives until retire().
-Result<void> cut_chunk(Job& job) {
+Transfer& cut_chunk(Job& job) {
   auto transfer = std::make_unique<Transfer>();
   transfer->chunk = job.plan.next(job.routes[job.plan.next_source()]);
   transfer->job = transfer->chore.job = &job;
   transfer->chore.transfer = transfer.get();
   transfer->sequence = job.next_sequence++;
   ++job.transfers;
-  job.unread.push(*transfer.release());
-  return {};
+  job.upcoming.push(*transfer);
+  return *transfer.release();
 }
 
 // Keeps a chunk off a route that was refused after it was cut. On a new route it starts over.
@@ -118,6 +121,9 @@ void Scheduler::on_chore(Chore& chore) {
       if (auto used = catch_allocation([&] { return take_loan(job); }); !used) job.fail(used.error());
       job.phase = Job::Phase::Reading;
       return;
+    case Chore::Kind::Prefault:
+      chore.transfer->faulting = false;
+      return;
     case Chore::Kind::Copy:
       return on_bytes_in_memory(*chore.transfer);
     case Chore::Kind::Show:
@@ -199,11 +205,9 @@ bool Scheduler::start_read(Job& job) {
     return false;
   }
   if (job.unread.empty()) {
-    if (job.plan.done()) return false;
-    if (auto cut = catch_allocation([&] { return cut_chunk(job); }); !cut) {
-      job.fail(cut.error());
-      return false;
-    }
+    if (auto cut = catch_allocation([&] { return cut_ahead(job); }); !cut) job.fail(cut.error());
+    if (job.failed() || job.upcoming.empty() || job.upcoming.front()->faulting) return false;
+    job.unread.push(*job.upcoming.pop());
   }
   if (job.report.queue == Queue::Uring && parts_.ring->failure() != 0) {
     leave_ring(job, parts_.ring->failure(), parts_.pool != nullptr);
@@ -219,6 +223,19 @@ bool Scheduler::start_read(Job& job) {
     job.unread.push(transfer);
   }
   return false;
+}
+
+// A direct read faults its pages in while it is being submitted: for a ring, on this thread alone, and with
+// the drive idle. So helpers do that beforehand.
+Result<void> Scheduler::cut_ahead(Job& job) const {
+  while (!job.plan.done() && job.upcoming.size() < size_t{4} * job.settings.cores) {
+    Transfer& transfer = cut_chunk(job);
+    if (transfer.chunk.route != Route::InPlace || transfer.chunk.length < kShortestPrefault) continue;
+    transfer.faulting = true;
+    transfer.chore.kind = Chore::Kind::Prefault;
+    parts_.send_to_helper(transfer.chore);
+  }
+  return {};
 }
 
 void Scheduler::submit(Transfer& transfer) {
@@ -263,6 +280,7 @@ void Scheduler::tend(Job& job) {
                    ECANCELED));
   }
   if (job.failed()) {
+    while (!job.upcoming.empty() && !job.upcoming.front()->faulting) retire(*job.upcoming.pop());
     while (Transfer* transfer = job.unread.pop()) retire(*transfer);
     while (Transfer* transfer = job.unshown.pop()) retire(*transfer);
   }

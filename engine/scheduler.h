@@ -44,6 +44,7 @@ class Scheduler {
 
   void start_reads();
   bool start_read(Job& job);
+  Result<void> cut_ahead(Job& job) const;
   void submit(Transfer& transfer);
 
   bool tend_jobs();

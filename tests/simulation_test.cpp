@@ -54,7 +54,7 @@ struct World {
   }
 
   static detail::Settings draw_settings(Dice& dice) {
-    const size_t chunk = dice.among<size_t>({4096, 16384, 32768, 131'072});
+    const size_t chunk = dice.among<size_t>({4096, 16384, 32768, 131'072, 262'144});
     return {chunk, dice.among<uint32_t>({1, 2, 8, 32}), 1, chunk * dice.between(2, 6)};
   }
 

@@ -22,6 +22,7 @@ double load_cold(const Subject& subject, Queue queue, const std::string& name, S
   subject.evict();
   if (subject.cached_share() > 0)
     throw std::runtime_error("the file can't be evicted: run in a folder on a drive");
+  reclaim_from_host(subject.size());
   const Meter meter;
   Engine engine = must(Engine::create({.queue = queue}));
   const Loaded loaded = must(engine.load(must(File::open(subject.path()))));
@@ -58,7 +59,8 @@ void cold_load(benchmark::State& state) {
   const std::vector<double> limit =
       std::max({series["fio8"], series["fio32"], series["fio128"]},
                [](const auto& a, const auto& b) { return median(a) < median(b); });
-  state.counters["fio_GB/s"] = median(limit) / 1e9;
+  for (const std::string fio : {"fio8", "fio32", "fio128"})
+    state.counters[fio + "_GB/s"] = median(series[fio]) / 1e9;
   for (const std::string name : {"uring", "pool"}) {
     state.counters[name + "_GB/s"] = median(series[name]) / 1e9;
     state.counters[name + "/fio"] = median_ratio(series[name], limit);
@@ -66,7 +68,7 @@ void cold_load(benchmark::State& state) {
       state.counters[name + worst] = quantile(series[name + worst], 1);
   }
 }
-BENCHMARK(cold_load)->Iterations(9)->UseManualTime()->Unit(benchmark::kMillisecond);
+BENCHMARK(cold_load)->Iterations(15)->UseManualTime()->Unit(benchmark::kMillisecond);
 
 }  // namespace
 }  // namespace weightlift::bench

@@ -5,6 +5,8 @@
 #include <fstream>
 #include <string>
 
+#include <weightlift/buffer.h>
+
 #include "check.h"
 
 namespace weightlift::bench {
@@ -34,6 +36,11 @@ double cpu_seconds() {
 }
 
 }  // namespace
+
+void reclaim_from_host(uint64_t bytes) {
+  Buffer buffer = must(Buffer::allocate(bytes + bytes / 16));
+  for (size_t at = 0; at < buffer.size(); at += 4096) buffer.data()[at] = {};
+}
 
 Meter::Meter()
     : resident_bytes_(reset_peak()), cpu_seconds_(cpu_seconds()), start_(std::chrono::steady_clock::now()) {}

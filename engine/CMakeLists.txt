@@ -6,7 +6,8 @@ add_library(weightlift_core
   errors.cpp unique_fd.cpp version.cpp
   file.cpp open_file.cpp
   layout.cpp buffer.cpp host_memory.cpp read.cpp
-  engine.cpp runtime.cpp job.cpp batch.cpp plan.cpp scheduler.cpp slots.cpp
+  engine.cpp settings.cpp runtime.cpp small_load.cpp
+  job.cpp batch.cpp plan.cpp lookahead.cpp cache_probe.cpp scheduler.cpp slots.cpp
   queue/doorbell.cpp queue/pool_queue.cpp
   fallback.cpp delivery.cpp
   load_status.cpp load.cpp fence.cpp)
@@ -37,3 +38,5 @@ else()
   message(STATUS "weightlift: building without io_uring; loads will use the pread pool")
   target_sources(weightlift_core PRIVATE queue/no_uring_queue.cpp)
 endif()
+
+add_subdirectory(adapters/profile)

@@ -126,6 +126,9 @@ Result<void> begin(Job& job) {
 }
 
 Result<void> finish(const Job& job) {
+  for (const auto& probe : job.probes) {
+    if (probe) probe->drop_fetched_pages();
+  }
   Result<void> outcome = job.outcome;
   if (outcome && job.options.observer != nullptr) outcome = job.options.observer->finish();
   if (job.lender != nullptr) job.lender->take_back(job.loan);

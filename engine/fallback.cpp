@@ -52,8 +52,8 @@ Error read_error(const Transfer& transfer, const OpenFile& file, int error) {
                     "shrank, so load it again once nothing is writing to it"),
         file.name, transfer.offset, file.size);
   }
-  return make_error(ErrorCode::Io, error, FMT_COMPILE("can't read '{}' at offset {} ({}): {}"), file.name,
-                    transfer.offset, describe(error),
+  return make_error(ErrorCode::Io, error, FMT_COMPILE("can't read {} bytes of '{}' at offset {} ({}): {}"),
+                    transfer.length, file.name, transfer.offset, describe(error),
                     error == EFAULT   ? "give a destination that is mapped and writable"
                     : error == EINVAL ? "try the auto cache policy, and a descriptor without O_DIRECT"
                                       : "check the storage");

@@ -5,7 +5,27 @@
 namespace weightlift::detail {
 namespace {
 
-Result<void> check(const LoadOptions& options) {
+// Watches, in each file, the part that the batch reads.
+void make_probes(Job& job) {
+  job.probes.resize(job.batch.files.size());
+  if (job.options.cache != Cache::Auto) return;
+  std::vector<std::pair<uint64_t, uint64_t>> reach(job.probes.size(), {UINT64_MAX, 0});
+  for (const Span& span : job.batch.spans) {
+    auto& [begin, end] = reach[span.source];
+    begin = std::min(begin, span.offset);
+    end = std::max(end, span.end());
+  }
+  for (size_t source = 0; source < reach.size(); ++source) {
+    const int fd = job.descriptors[source].buffered;
+    if (fd < 0) continue;
+    job.probes[source] =
+        std::make_unique<CacheProbe>(*job.batch.files[source], fd, reach[source].first, reach[source].second);
+  }
+}
+
+}  // namespace
+
+Result<void> Job::check(const LoadOptions& options) {
   const auto within = [](auto value, auto last) {
     return static_cast<unsigned>(value) <= static_cast<unsigned>(last);
   };
@@ -20,8 +40,6 @@ Result<void> check(const LoadOptions& options) {
   return {};
 }
 
-}  // namespace
-
 Job::Job(Batch checked, const LoadOptions& load_options, const Settings& engine_settings)
     : options(load_options),
       settings(engine_settings),
@@ -29,6 +47,14 @@ Job::Job(Batch checked, const LoadOptions& load_options, const Settings& engine_
       plan(batch.spans, options.order, settings.chunk_bytes),
       status(std::make_shared<LoadStatus>(batch)) {
   chore.job = this;
+  is_cached = [this](size_t source, uint64_t begin, uint64_t end) {
+    return probes[source] && probes[source]->is_cached(begin, end);
+  };
+}
+
+bool Job::needs_finish() const {
+  return has_callbacks() || std::any_of(probes.begin(), probes.end(),
+                                        [](const auto& probe) { return probe && probe->fetched_pages(); });
 }
 
 Result<std::unique_ptr<Job>> Job::create(const std::vector<Read>& reads, const LoadOptions& options,
@@ -42,6 +68,7 @@ Result<std::unique_ptr<Job>> Job::create(const std::vector<Read>& reads, const L
   job->submitted = submitted;
   choose_routes(*job);
   if (job->failed()) return job->outcome.error();
+  make_probes(*job);
   return job;
 }
 

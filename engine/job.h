@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,26 +11,19 @@
 #include <weightlift/report.h>
 
 #include "batch.h"
+#include "cache_probe.h"
 #include "errors.h"
 #include "load_status.h"
 #include "open_file.h"
 #include "plan.h"
 #include "queue/read_queue.h"
+#include "settings.h"
 #include "slots.h"
 
 namespace weightlift::detail {
 
 struct Job;
 struct Transfer;
-
-// An engine's options, with every number filled in.
-struct Settings {
-  size_t chunk_bytes = 0;
-  uint32_t depth = 0;
-  uint32_t threads = 0;
-  size_t staging_bytes = 0;
-  uint32_t cores = 1;  // How many threads are worth giving work that never blocks.
-};
 
 // A message to the scheduler. Most kinds are first work for a helper thread, and come back when it is done.
 struct Chore {
@@ -40,7 +34,7 @@ struct Chore {
     Copy,      // Copy a staged chunk to its destinations in memory.
     Show,      // Show a staged chunk to the observer, and write it to its sinks.
     Written,   // The sinks are done with that chunk. Only a message.
-    Finish,    // Ask for the observer's verdict, and finish the sinks.
+    Finish,    // Tidy the page cache, ask for the observer's verdict, and finish the sinks.
   };
   Chore* next = nullptr;
   Kind kind = Kind::Admit;
@@ -51,11 +45,15 @@ struct Chore {
 
 // A chunk, from the moment that it is cut until its bytes have arrived.
 struct Transfer : Request {
+  // Whether it needs neither the drive nor a slot, only a thread.
+  bool is_plain_copy() const { return cached && chunk.address != nullptr; }
+
   Job* job = nullptr;
   Chunk chunk;
   uint64_t sequence = 0;
   std::byte* slot = nullptr;
 
+  bool cached = false;    // It was in the page cache when it was cut.
   bool faulting = false;  // Its Prefault chore is out.
   bool on_ring = false;
   uint64_t done = 0;      // Where in the chunk the next read starts.
@@ -89,11 +87,13 @@ class BusyClock {
 struct Job {
   enum class Phase { Beginning, Reading, Finishing, Finished };
 
+  static Result<void> check(const LoadOptions& options);
   static Result<std::unique_ptr<Job>> create(const std::vector<Read>& reads, const LoadOptions& options,
                                              const Settings& settings);
   Job(Batch checked, const LoadOptions& load_options, const Settings& engine_settings);
 
   bool has_callbacks() const { return options.observer != nullptr || !batch.sinks.empty(); }
+  bool needs_finish() const;
   bool failed() const { return !outcome.ok(); }
   // The first failure is the one that is reported.
   void fail(const Error& error) {
@@ -115,8 +115,11 @@ struct Job {
   const Settings settings;
   Batch batch;
   Plan plan;
-  std::vector<Routes> routes;  // These two have one for each of the batch's files.
+  std::vector<Routes> routes;  // These three have one for each of the batch's files.
   std::vector<Descriptors> descriptors;
+  std::vector<std::unique_ptr<CacheProbe>> probes;  // Null where the cache can't be, or mustn't be, used.
+  std::function<bool(size_t source, uint64_t begin, uint64_t end)>
+      is_cached;  // Asks those; the simulator has its own.
 
   // For the handle, from any thread.
   const std::shared_ptr<LoadStatus> status;
@@ -133,8 +136,9 @@ struct Job {
   size_t transfers = 0;
   uint64_t next_sequence = 0;
   std::optional<Slots> slots;
-  Fifo<Transfer> upcoming;  // Cut ahead, in order, so that their pages can be faulted in meanwhile.
-  Fifo<Transfer> unread;    // Due to be read, or read again, as soon as they have memory.
+  Fifo<Transfer> upcoming;   // Cut ahead, in order, so that their pages can be faulted in meanwhile.
+  Fifo<Transfer> set_aside;  // Plain copies, which wait for no other chunk.
+  Fifo<Transfer> unread;     // Due to be read, or read again, as soon as they have memory.
 
   // The sinks and the observer get one call at a time, because every call is this one chore.
   Chore chore;

@@ -5,6 +5,7 @@
 #include "delivery.h"
 #include "queue/thread.h"
 #include "queue/thread_pool.h"
+#include "small_load.h"
 
 namespace weightlift::detail {
 namespace {
@@ -52,11 +53,23 @@ Result<std::unique_ptr<Job>> Runtime::submit(const std::vector<Read>& reads, con
   Result<std::unique_ptr<Job>> created = Job::create(reads, options, settings_);
   if (!created) return created;
   Job& job = **created;
-  if (!ring_set_up_)
-    job.note(FMT_COMPILE("Used the pread pool, because {}."), ring_set_up_.error().message());
+  if (!ring_set_up_) job.report.fallbacks.push_back(why_no_ring());
   job.doorbell = doorbell_;
   mailbox_.post(job.chore);
   return created;
+}
+
+std::optional<Report> Runtime::try_small_load(const File& file, const Destination& destination,
+                                              const LoadOptions& options) const {
+  if (queue_ == Queue::Uring || in_child() || !Job::check(options)) return {};
+  std::optional<Report> report = detail::try_small_load(file, destination, options);
+  if (report && queue_ == Queue::Auto && ring_set_up_) report->queue = Queue::Uring;
+  if (report && !ring_set_up_) report->fallbacks.push_back(why_no_ring());
+  return report;
+}
+
+std::string Runtime::why_no_ring() const {
+  return fmt::format(FMT_COMPILE("Used the pread pool, because {}."), ring_set_up_.error().message());
 }
 
 void Runtime::run() {
@@ -85,7 +98,7 @@ Result<void> Runtime::set_up_and_serve() {
   ThreadPool<Chore> copiers(settings_.cores, work);
   ThreadPool<Chore> callers(settings_.threads, work);
   const auto send = [&](Chore& chore) {
-    const bool calls_out = chore.kind != Chore::Kind::Copy && chore.kind != Chore::Kind::Prefault;
+    const bool calls_out = &chore == &chore.job->chore && chore.job->has_callbacks();
     (calls_out ? callers : copiers).post(chore);
   };
   Scheduler scheduler({.ring = ring.get(),
@@ -93,7 +106,7 @@ Result<void> Runtime::set_up_and_serve() {
                        .mailbox = mailbox_,
                        .send_to_helper = send,
                        .staging = staging,
-                       .depth = settings_.depth});
+                       .settings = settings_});
   announce({});
   serve(scheduler, ring.get());
   return {};

@@ -31,10 +31,14 @@ class Runtime {
 
   Result<std::unique_ptr<Job>> submit(const std::vector<Read>& reads, const LoadOptions& options);
 
+  std::optional<Report> try_small_load(const File& file, const Destination& destination,
+                                       const LoadOptions& options) const;
+
   // A forked child has none of the threads, and its locks may be held for good.
   bool in_child() const { return getpid() != owner_; }
 
  private:
+  std::string why_no_ring() const;
   void run();
   Result<void> set_up_and_serve();
   void serve(Scheduler& scheduler, const ReadQueue* ring);

@@ -5,7 +5,7 @@
 
 #include "fallback.h"
 #include "host_memory.h"
-#include "open_file.h"
+#include "lookahead.h"
 
 namespace weightlift::detail {
 namespace {
@@ -14,19 +14,10 @@ BusyClock& clock_for(Transfer& transfer) {
   return transfer.chunk.edge ? transfer.job->tail_clock : transfer.job->block_clock;
 }
 
-// Fewer bytes fault faster than a helper can be woken.
-constexpr uint64_t kShortestPrefault = 256 << 10;
-
-// Makes the job's next transfer, which lives until retire().
-Transfer& cut_chunk(Job& job) {
-  auto transfer = std::make_unique<Transfer>();
-  transfer->chunk = job.plan.next(job.routes[job.plan.next_source()]);
-  transfer->job = transfer->chore.job = &job;
-  transfer->chore.transfer = transfer.get();
-  transfer->sequence = job.next_sequence++;
-  ++job.transfers;
-  job.upcoming.push(*transfer);
-  return *transfer.release();
+// Has a transfer read again. It goes to the front: if it has lost its slot, it must get another before
+// any later chunk does.
+void requeue(Transfer& transfer) {
+  (transfer.is_plain_copy() ? transfer.job->set_aside : transfer.job->unread).push_front(transfer);
 }
 
 // Keeps a chunk off a route that was refused after it was cut. On a new route it starts over.
@@ -101,13 +92,17 @@ void Scheduler::step() {
 
 void Scheduler::resume_paused() {
   while (Transfer* transfer = paused_.pop()) {
-    --in_flight_;
-    transfer->job->unread.push(*transfer);
+    leave_flight(*transfer);
+    requeue(*transfer);
   }
 }
 
 bool Scheduler::idle() const {
-  return std::all_of(jobs_.begin(), jobs_.end(), [](const Fifo<Job>& jobs) { return jobs.empty(); });
+  return std::all_of(tiers_.begin(), tiers_.end(), [](const Tier& tier) { return tier.jobs.empty(); });
+}
+
+Scheduler::Tier& Scheduler::tier_of(const Job& job) {
+  return tiers_[static_cast<size_t>(Priority::High) - static_cast<size_t>(job.options.priority)];
 }
 
 void Scheduler::on_chore(Chore& chore) {
@@ -123,6 +118,7 @@ void Scheduler::on_chore(Chore& chore) {
       return;
     case Chore::Kind::Prefault:
       chore.transfer->faulting = false;
+      --tier_of(job).prefaults;
       return;
     case Chore::Kind::Copy:
       return on_bytes_in_memory(*chore.transfer);
@@ -138,7 +134,7 @@ void Scheduler::on_chore(Chore& chore) {
 }
 
 void Scheduler::admit(Job& job) {
-  jobs_[static_cast<size_t>(Priority::High) - static_cast<size_t>(job.options.priority)].push(job);
+  tier_of(job).jobs.push(job);
   job.report.queue = parts_.ring != nullptr ? Queue::Uring : Queue::Pool;
   job.slots.emplace(parts_.staging, job.has_callbacks());
   for (const auto& buffer : job.batch.buffers) buffer->memory->hide_from_children();
@@ -154,7 +150,7 @@ Result<void> Scheduler::take_loan(Job& job) const {
   const auto has_it = [&](const Job& other) {
     return other.phase == Job::Phase::Reading && other.slots->borrows_any_of(job.loan);
   };
-  if (std::any_of(jobs_.begin(), jobs_.end(), [&](const Fifo<Job>& jobs) { return jobs.any_of(has_it); })) {
+  if (std::any_of(tiers_.begin(), tiers_.end(), [&](const Tier& tier) { return tier.jobs.any_of(has_it); })) {
     job.note(FMT_COMPILE(
                  "Staged through the engine's memory, because the sink's {} bytes are lent to another load."),
              job.loan.size);
@@ -175,9 +171,8 @@ void Scheduler::on_read(Transfer& transfer) {
   const Verdict verdict =
       job.failed() || unstarted ? Verdict::Again : judge(transfer, parts_.pool != nullptr);
   if (verdict == Verdict::Later) return paused_.push(transfer);  // It keeps its place in the depth.
-  --in_flight_;
-  // At the front: if it has lost its slot, it must get another before any later chunk does.
-  if (verdict == Verdict::Again) return job.unread.push_front(transfer);
+  leave_flight(transfer);
+  if (verdict == Verdict::Again) return requeue(transfer);
 
   const auto& pieces = transfer.chunk.pieces;
   const auto to_memory = [&](const Piece& piece) { return job.batch.spans[piece.span].memory != nullptr; };
@@ -191,12 +186,14 @@ void Scheduler::on_read(Transfer& transfer) {
 
 // Within a priority the jobs take turns, a chunk each, until none can go on.
 void Scheduler::start_reads() {
-  for (Fifo<Job>& jobs : jobs_) {
-    for (size_t stuck = 0; stuck < jobs.size() && in_flight_ < parts_.depth;) {
-      Job& job = *jobs.pop();
-      jobs.push(job);
+  for (Tier& tier : tiers_) {
+    for (size_t stuck = 0; stuck < tier.jobs.size() && (has_room_on_drive() || has_room_for_copy());) {
+      Job& job = *tier.jobs.pop();
+      tier.jobs.push(job);
       stuck = start_read(job) ? 0 : stuck + 1;
     }
+    if (tier.prefaults > 0)
+      return;  // Its reads are moments away, and must not find the drive's queue refilled.
   }
 }
 
@@ -204,13 +201,31 @@ bool Scheduler::start_read(Job& job) {
   if (job.phase != Job::Phase::Reading || job.failed() || job.cancel_requested.load() || shutting_down_) {
     return false;
   }
-  if (job.unread.empty()) {
-    if (auto cut = catch_allocation([&] { return cut_ahead(job); }); !cut) job.fail(cut.error());
-    if (job.failed() || job.upcoming.empty() || job.upcoming.front()->faulting) return false;
-    job.unread.push(*job.upcoming.pop());
+  Tier& tier = tier_of(job);
+  try {
+    cut_ahead(job, prefault_window(parts_.settings) - tier.prefaults, [this, &tier](Transfer& transfer) {
+      ++tier.prefaults;
+      transfer.faulting = true;
+      transfer.chore.kind = Chore::Kind::Prefault;
+      parts_.send_to_helper(transfer.chore);
+    });
+  } catch (const std::exception&) {
+    job.fail(out_of_memory());
   }
   if (job.report.queue == Queue::Uring && parts_.ring->failure() != 0) {
     leave_ring(job, parts_.ring->failure(), parts_.pool != nullptr);
+  }
+  if (job.failed()) return false;
+  if (has_room_on_drive() && start_from_drive(job)) return true;
+  if (job.failed() || job.set_aside.empty() || !has_room_for_copy()) return false;
+  submit(*job.set_aside.pop());
+  return true;
+}
+
+bool Scheduler::start_from_drive(Job& job) {
+  if (job.unread.empty()) {
+    if (job.upcoming.empty() || job.upcoming.front()->faulting) return false;
+    job.unread.push(*job.upcoming.pop());
   }
   // A chunk that waits for a slot must not block one that holds a slot and only needs reading again.
   for (size_t left = job.unread.size(); left > 0; --left) {
@@ -225,17 +240,16 @@ bool Scheduler::start_read(Job& job) {
   return false;
 }
 
-// A direct read faults its pages in while it is being submitted: for a ring, on this thread alone, and with
-// the drive idle. So helpers do that beforehand.
-Result<void> Scheduler::cut_ahead(Job& job) const {
-  while (!job.plan.done() && job.upcoming.size() < size_t{4} * job.settings.cores) {
-    Transfer& transfer = cut_chunk(job);
-    if (transfer.chunk.route != Route::InPlace || transfer.chunk.length < kShortestPrefault) continue;
-    transfer.faulting = true;
-    transfer.chore.kind = Chore::Kind::Prefault;
-    parts_.send_to_helper(transfer.chore);
-  }
-  return {};
+// The depth bounds both kinds together, but copies never take more than half of it.
+bool Scheduler::has_room_on_drive() const {
+  return reads_in_flight_ < parts_.settings.depth && bytes_in_flight_ < parts_.settings.bytes_in_flight;
+}
+
+// Two for each core, so that a thread finds its next chunk waiting.
+bool Scheduler::has_room_for_copy() const {
+  const Settings& settings = parts_.settings;
+  return reads_in_flight_ < settings.depth &&
+         copies_in_flight_ < std::min(2 * settings.cores, (settings.depth + 1) / 2);
 }
 
 void Scheduler::submit(Transfer& transfer) {
@@ -246,16 +260,33 @@ void Scheduler::submit(Transfer& transfer) {
   transfer.offset = chunk.offset + transfer.done;
   transfer.address = (chunk.address != nullptr ? chunk.address : transfer.slot) + transfer.done;
   transfer.length = static_cast<uint32_t>(chunk.length - transfer.done);
-  transfer.on_ring = transfer.job->report.queue == Queue::Uring;
-  ++in_flight_;
+  // A ring starts a second worker only when the first one sleeps, so it would copy on one core.
+  transfer.on_ring =
+      transfer.job->report.queue == Queue::Uring && !(transfer.cached && parts_.pool != nullptr);
+  ++reads_in_flight_;
+  if (transfer.is_plain_copy()) {
+    ++copies_in_flight_;
+  } else {
+    bytes_in_flight_ += transfer.length;
+  }
   clock_for(transfer).start();
   (transfer.on_ring ? parts_.ring : parts_.pool)->submit(transfer);
+}
+
+void Scheduler::leave_flight(const Transfer& transfer) {
+  --reads_in_flight_;
+  if (transfer.is_plain_copy()) {
+    --copies_in_flight_;
+  } else {
+    bytes_in_flight_ -= transfer.length;
+  }
 }
 
 // Returns whether that freed a slot, which another job may be waiting for.
 bool Scheduler::tend_jobs() {
   bool freed_slots = false;
-  for (Fifo<Job>& jobs : jobs_) {
+  for (Tier& tier : tiers_) {
+    Fifo<Job>& jobs = tier.jobs;
     for (size_t left = jobs.size(); left > 0; --left) {
       Job& job = *jobs.pop();
       const size_t slots_before = job.slots->held();
@@ -281,16 +312,17 @@ void Scheduler::tend(Job& job) {
   }
   if (job.failed()) {
     while (!job.upcoming.empty() && !job.upcoming.front()->faulting) retire(*job.upcoming.pop());
-    while (Transfer* transfer = job.unread.pop()) retire(*transfer);
-    while (Transfer* transfer = job.unshown.pop()) retire(*transfer);
+    for (Fifo<Transfer>* waiting : {&job.set_aside, &job.unread, &job.unshown}) {
+      while (Transfer* transfer = waiting->pop()) retire(*transfer);
+    }
   }
   if (job.chore_out) return;
   if (job.transfers > 0) return show_next(job);
   if (!job.failed() && !job.plan.done()) return;
 
   // Nothing is in a queue, with a helper or with a sink, and nothing more will be.
-  job.phase = job.has_callbacks() ? Job::Phase::Finishing : Job::Phase::Finished;
-  if (job.has_callbacks()) send(job, Chore::Kind::Finish);
+  job.phase = job.needs_finish() ? Job::Phase::Finishing : Job::Phase::Finished;
+  if (job.phase == Job::Phase::Finishing) send(job, Chore::Kind::Finish);
 }
 
 // An observer needs the chunks in order. They got their slots in that order, so waiting can't deadlock.

@@ -21,7 +21,7 @@ class Scheduler {
     Mailbox<Chore>& mailbox;
     std::function<void(Chore&)> send_to_helper;
     StagingRing& staging;
-    uint32_t depth = 0;
+    Settings settings;
   };
   explicit Scheduler(Parts parts) : parts_(std::move(parts)) {}
 
@@ -37,6 +37,13 @@ class Scheduler {
   bool idle() const;
 
  private:
+  // The jobs of one priority.
+  struct Tier {
+    Fifo<Job> jobs;
+    size_t prefaults = 0;
+  };
+  Tier& tier_of(const Job& job);
+
   void on_chore(Chore& chore);
   void admit(Job& job);
   Result<void> take_loan(Job& job) const;
@@ -44,7 +51,10 @@ class Scheduler {
 
   void start_reads();
   bool start_read(Job& job);
-  Result<void> cut_ahead(Job& job) const;
+  bool start_from_drive(Job& job);
+  bool has_room_on_drive() const;
+  bool has_room_for_copy() const;
+  void leave_flight(const Transfer& transfer);
   void submit(Transfer& transfer);
 
   bool tend_jobs();
@@ -53,9 +63,11 @@ class Scheduler {
   void send(Job& job, Chore::Kind kind, Transfer* transfer = nullptr) const;
 
   Parts parts_;
-  std::array<Fifo<Job>, 3> jobs_;  // The highest priority first.
+  std::array<Tier, 3> tiers_;  // The highest priority first.
   Fifo<Transfer> paused_;
-  uint32_t in_flight_ = 0;
+  uint32_t reads_in_flight_ = 0;
+  uint64_t bytes_in_flight_ = 0;
+  uint32_t copies_in_flight_ = 0;
   bool shutting_down_ = false;
 };
 

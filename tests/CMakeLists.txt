@@ -3,7 +3,7 @@ find_package(fmt 8 REQUIRED)
 include(GoogleTest)
 
 add_library(weightlift_test_support STATIC
-  support/fixtures.cpp support/random_batch.cpp support/sandbox.cpp support/simulator.cpp)
+  support/drive_model.cpp support/fixtures.cpp support/random_batch.cpp support/sandbox.cpp support/simulator.cpp)
 target_include_directories(weightlift_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/engine)
 target_compile_definitions(weightlift_test_support PUBLIC
   WEIGHTLIFT_SCRATCH="${CMAKE_CURRENT_BINARY_DIR}"
@@ -20,8 +20,10 @@ function(weightlift_add_gtest name)
 endfunction()
 
 weightlift_add_gtest(core_test
-  buffer_test.cpp callback_test.cpp engine_test.cpp fence_test.cpp file_test.cpp load_test.cpp plan_test.cpp
-  sandbox_test.cpp scheduler_test.cpp simulation_test.cpp)
+  buffer_test.cpp callback_test.cpp defaults_test.cpp engine_test.cpp fence_test.cpp file_test.cpp load_test.cpp
+  page_cache_test.cpp plan_test.cpp sandbox_test.cpp scheduler_test.cpp simulation_test.cpp)
+weightlift_add_gtest(profile_test profile_test.cpp)
+target_link_libraries(profile_test PRIVATE weightlift::profile)
 weightlift_add_gtest(out_of_memory_test out_of_memory_test.cpp)
 
 add_executable(backend_style_test backend_style_test.cpp)

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include <weightlift/profile.h>
 #include <weightlift/weightlift.h>
 
 namespace {

@@ -120,7 +120,8 @@ TEST_F(Sandbox, ThePoolMakesNoUringCall) {
 #ifdef WEIGHTLIFT_ANDROID_POLICY
 TEST_F(Sandbox, AnAndroidBuildMakesNoCallThatKillsAnApp) {
   EXPECT_TRUE(passes_in_child([&] {
-    refuse_calls({SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register, SYS_statx}, kKill);
+    refuse_calls({SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register, SYS_statx, SYS_preadv2},
+                 kKill);
     Engine engine = must(Engine::create());
     EXPECT_EQ(load(engine, scratch_.open()).bytes_in_place, kBlocks);
   }));
@@ -144,13 +145,13 @@ TEST_F(Sandbox, DescriptorsLoadWithNoDescriptorToSpare) {
     const rlimit none{0, 0};
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
   };
-  EXPECT_TRUE(passes_in_child([&] { check_descriptors(allow_none); }));
   EXPECT_TRUE(passes_in_child([&] {
     Engine engine = must(Engine::create());
     const File file = scratch_.open();
     allow_none();  // Now even poll fails.
     EXPECT_EQ(load(engine, file).bytes_in_place, kBlocks);
   }));
+  EXPECT_TRUE(passes_in_child([&] { check_descriptors(allow_none); }));
 }
 
 TEST_F(Sandbox, AFenceThatCouldNotBeSignaledHasNoDescriptor) {

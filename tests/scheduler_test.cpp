@@ -107,8 +107,8 @@ TEST_F(SchedulerTest, EndlessRetriesAreBounded) {
 }
 
 TEST_F(SchedulerTest, AnErrorNamesTheFileAndTheOffset) {
-  EXPECT_TRUE(fails(load({.content = content_, .bad_offset = 10 * kChunk}), ErrorCode::Io,
-                    {"file0", "offset 655360", "Input/output error"}));
+  EXPECT_TRUE(fails(load({.content = content_, .bad_offset = 10 * kChunk + 5}, {.cache = Cache::Buffered}),
+                    ErrorCode::Io, {"65536 bytes of 'file0' at offset 655360", "Input/output error"}));
   EXPECT_TRUE(fails(load({.content = content_, .shrunk_to = kSize - 1}), ErrorCode::Truncated,
                     {"file1", "offset " + std::to_string(kSize - 1)}));
 }

@@ -49,13 +49,22 @@ struct World {
     if (fault == 7) file.shrunk_to = dice.between(0, size - 1);
     if (fault == 6) excuses.insert(ErrorCode::Io);
     if (fault == 7) excuses.insert(ErrorCode::Truncated);
+    if (dice.one_in(3)) {
+      file.cached_from = dice.between(0, size / 2);
+      file.cached_to = dice.between(size / 2, size + size / 2);
+    }
     buffered_may_fail |= !file.has_buffered;
     files.push_back(simulator.add_file(file));
   }
 
   static detail::Settings draw_settings(Dice& dice) {
     const size_t chunk = dice.among<size_t>({4096, 16384, 32768, 131'072, 262'144});
-    return {chunk, dice.among<uint32_t>({1, 2, 8, 32}), 1, chunk * dice.between(2, 6)};
+    return {chunk,
+            dice.among<uint32_t>({1, 2, 8, 32}),
+            1,
+            chunk * dice.between(2, 6),
+            dice.among<uint32_t>({1, 4}),
+            dice.among<uint64_t>({2 * chunk, UINT64_MAX})};
   }
 
   Dice dice;
@@ -199,7 +208,7 @@ class Client {
       if (read.job != job_) continue;
       EXPECT_FALSE(read.direct && options_.cache == Cache::Buffered);
       EXPECT_FALSE(!read.direct && options_.cache == Cache::Direct && read.length >= 2U * 16384);
-      EXPECT_TRUE(read.on_ring || report.queue == Queue::Pool);
+      EXPECT_TRUE(read.on_ring || !read.direct || report.queue == Queue::Pool);
     }
   }
 

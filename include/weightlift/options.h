@@ -19,7 +19,8 @@ struct Options {
   Queue queue = Queue::Auto;
   /// The most that one read moves: a multiple of 4096, up to 256 MiB.
   size_t chunk_bytes = 0;
-  /// The most reads in flight, over all loads: up to 4096.
+  /// The most reads in flight, over all loads: up to 4096. The default is deeper for small reads than for
+  /// large.
   uint32_t depth = 0;
   /// The most threads for each of pread, copies and sinks' calls: up to 1024. They start on demand.
   uint32_t threads = 0;
@@ -29,7 +30,7 @@ struct Options {
 
 /// Whether reads pass through the page cache. As with Queue, only Auto falls back.
 enum class Cache {
-  Auto,      ///< The fastest way that works for each file.
+  Auto,      ///< Ranges that are cached already are copied, and the rest is read directly where that works.
   Direct,    ///< Every whole block is read with O_DIRECT.
   Buffered,  ///< Nothing is.
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-// All of the core.
+// All of the core. Other targets have headers of their own.
 #include <weightlift/buffer.h>
 #include <weightlift/engine.h>
 #include <weightlift/fence.h>

@@ -17,14 +17,26 @@ using detail::Request;
 
 namespace {
 
-// File n has the descriptors 2n (buffered) and 2n + 1 (direct). Nothing real is ever done with them.
-size_t file_of(const Request& request) { return static_cast<size_t>(request.fd / 2); }
+// File n has the descriptors kFirstFd + 2n (buffered) and the next (direct).
+constexpr int kFirstFd = 1 << 30;
 
 void forget(std::vector<const Job*>& jobs, const Job* job) {
   jobs.erase(std::find(jobs.begin(), jobs.end(), job));
 }
 
 }  // namespace
+
+File imaginary_file(size_t number, uint64_t size) {
+  const int fd = kFirstFd + static_cast<int>(2 * number);
+  auto open = std::make_shared<detail::OpenFile>();
+  open->name = "file" + std::to_string(number);
+  open->size = size;
+  open->own = {.direct = fd + 1, .buffered = fd};
+  open->why_no_direct = "it is simulated so";
+  return detail::Access::make<File>(open, uint64_t{0}, size);
+}
+
+size_t file_of(int fd) { return static_cast<size_t>((fd - kFirstFd) / 2); }
 
 class Simulator::FakeQueue final : public detail::ReadQueue {
  public:
@@ -37,7 +49,7 @@ class Simulator::FakeQueue final : public detail::ReadQueue {
     EXPECT_GT(request.length, 0U);
     EXPECT_LE(++simulator_.reads_in_flight_, simulator_.settings_.depth);
     simulator_.at_work_.push_back(transfer.job);
-    simulator_.log.push_back({transfer.job, file_of(request), is_ring_, request.direct,
+    simulator_.log.push_back({transfer.job, file_of(request.fd), is_ring_, request.direct,
                               transfer.chunk.route == detail::Route::InPlace, request.offset,
                               request.length});
     unsent_.push(request);
@@ -86,7 +98,7 @@ Simulator::Simulator(Dice& dice, Queue queue, const detail::Settings& settings)
                         });
                       },
                   .staging = staging_,
-                  .depth = settings.depth}) {}
+                  .settings = settings}) {}
 
 Simulator::~Simulator() {
   EXPECT_TRUE(staging_memory_.holds(staging_memory_.bytes()));
@@ -94,20 +106,23 @@ Simulator::~Simulator() {
 }
 
 KnownFile Simulator::add_file(const SimulatedFile& file) {
-  const int fd = static_cast<int>(2 * files_.size());
-  auto open = std::make_shared<detail::OpenFile>();
-  open->name = "file" + std::to_string(files_.size());
-  open->size = file.content.size();
-  open->block = file.block;
-  open->own = {.direct = file.has_direct ? fd + 1 : -1, .buffered = file.has_buffered ? fd : -1};
-  open->why_no_direct = "it is simulated so";
+  const File made = imaginary_file(files_.size(), file.content.size());
+  detail::OpenFile& open = *detail::Access::open_file(made);
+  open.block = file.block;
+  if (!file.has_direct) open.own.direct = -1;
+  if (!file.has_buffered) open.own.buffered = -1;
   files_.push_back(file);
-  return {detail::Access::make<File>(open, uint64_t{0}, open->size), file.content};
+  return {made, file.content};
 }
 
 Result<Job*> Simulator::submit(const std::vector<Read>& reads, const LoadOptions& options) {
   auto job = Job::create(reads, options, settings_);
   if (!job) return job.error();
+  (*job)->is_cached = [this, &job = **job](size_t source, uint64_t begin, uint64_t end) {
+    if (!job.probes[source]) return false;
+    const SimulatedFile& file = files_.at(file_of(job.descriptors[source].buffered));
+    return begin >= file.cached_from && end <= file.cached_to;
+  };
   jobs_.push_back(std::move(*job));
   mailbox_.post(jobs_.back()->chore);
   return jobs_.back().get();
@@ -141,7 +156,7 @@ bool Simulator::is_working_for(const Job& job) const {
 }
 
 int32_t Simulator::read(const Request& request, bool on_ring) {
-  const SimulatedFile& file = files_.at(file_of(request));
+  const SimulatedFile& file = files_.at(file_of(request.fd));
   if (faults.every_read_fails != 0) return -faults.every_read_fails;
   if (on_ring && faults.ring_reads_fail != 0) return -faults.ring_reads_fail;
   const uint64_t size = file.shrunk_to.value_or(file.content.size());

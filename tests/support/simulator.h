@@ -23,7 +23,13 @@ struct SimulatedFile {
   size_t longest_reply = SIZE_MAX;
   std::optional<uint64_t> bad_offset;  // Reads that cover it fail with EIO.
   std::optional<uint64_t> shrunk_to;
+  uint64_t cached_from = 0;  // What the page cache is said to hold.
+  uint64_t cached_to = 0;
 };
+
+// A file whose descriptors no real file has, and the number that such a descriptor stands for.
+File imaginary_file(size_t number, uint64_t size);
+size_t file_of(int fd);
 
 // Runs the real scheduler on one thread, over queues and helpers that act in an order drawn from a seed.
 // A read writes its bytes at the last moment, just as it completes.

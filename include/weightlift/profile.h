@@ -1,0 +1,59 @@
+#pragma once
+
+// Not part of the core: link weightlift::profile.
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <string_view>
+
+#include <weightlift/file.h>
+#include <weightlift/options.h>
+#include <weightlift/result.h>
+
+namespace weightlift {
+
+namespace detail {
+struct ProfileTable;
+}  // namespace detail
+
+/// How one io mode did on a cold file. As it is constructed, it is worse than any that was measured.
+struct ModePerformance {
+  double bytes_per_second = 0;
+  double cpu_seconds_per_gb = std::numeric_limits<double>::infinity();
+  /// The best that were found, or 0 for a mode that has no such setting.
+  size_t chunk_bytes = 0;
+  uint32_t depth = 0;
+};
+
+/// One drive's performance table, as `weightlift bench --save-profile` writes it. Cheap to copy, and safe
+/// to share between threads.
+class Profile {
+ public:
+  /// A profile that is damaged, or newer than this library, is an error that names the line.
+  static Result<Profile> parse(std::string_view text) noexcept;
+  static Result<Profile> read(const File& file) noexcept;
+
+  // Moving copies, so that no Profile is ever empty.
+  Profile(const Profile&) noexcept = default;
+  Profile& operator=(const Profile&) noexcept = default;
+  ~Profile() = default;
+
+  /// Looks up a mode by the name that `weightlift bench` gives it. One that is missing counts as the worst.
+  ModePerformance find(std::string_view mode) const noexcept;
+
+  /// The settings of the engine's fastest mode, among those on `queue` if that isn't Auto. A profile never
+  /// turns a fallback off: where io_uring was fastest, the queue stays Auto.
+  Options best_options(Queue queue = Queue::Auto) const noexcept;
+
+  /// That mode's cache policy: Buffered where the page cache clearly beat direct reads, and otherwise Auto.
+  Cache best_cache(Queue queue = Queue::Auto) const noexcept;
+
+ private:
+  explicit Profile(std::shared_ptr<const detail::ProfileTable> table) noexcept;
+
+  std::shared_ptr<const detail::ProfileTable> table_;
+};
+
+}  // namespace weightlift

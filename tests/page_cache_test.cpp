@@ -1,0 +1,111 @@
+// What Cache::Auto does with the real page cache.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "support/fixtures.h"
+#include "support/sandbox.h"
+
+namespace weightlift::testing {
+namespace {
+
+class PageCache : public OnEachQueue {
+ protected:
+  static constexpr size_t kChunk = 256 << 10;
+  static constexpr size_t kSize = 48 * kChunk;
+
+  void SetUp() override {
+    OnEachQueue::SetUp();
+    if (scratch_.cached_bytes() != 0) GTEST_SKIP() << "this filesystem keeps the file cached";
+  }
+
+  // Exactly this range, with no readahead.
+  void cache(size_t offset, size_t size) const {
+    const UniqueFd fd = scratch_.descriptor();
+    posix_fadvise(fd.get(), 0, 0, POSIX_FADV_RANDOM);
+    std::vector<char> bytes(size);
+    ASSERT_EQ(pread(fd.get(), bytes.data(), size, static_cast<off_t>(offset)), static_cast<ssize_t>(size));
+  }
+
+  Report load(const File& file, size_t misalignment = 1) const {
+    Guarded memory(file.size(), misalignment);
+    Report report = must(make_engine({.chunk_bytes = kChunk}).load(file, memory.destination()));
+    EXPECT_TRUE(memory.holds(scratch_.content().first(file.size())));
+    EXPECT_TRUE(report.fallbacks.empty());
+    return report;
+  }
+
+  // As a user who may only read the file, and to whom mincore lies.
+  void as_a_reader(const std::function<void(const File&)>& body) const {
+    ASSERT_EQ(chmod(scratch_.path().c_str(), 0644), 0);
+    const File file = scratch_.open();
+    EXPECT_TRUE(passes_in_child([&] {
+      ASSERT_EQ(setresuid(65534, 65534, 65534), 0);
+      body(file);
+    }));
+  }
+
+  ScratchFile scratch_{kSize};
+};
+RUN_ON_EACH_QUEUE(PageCache);
+
+TEST_P(PageCache, WhatIsCachedIsCopiedAndTheRestStaysDirect) {
+  EXPECT_EQ(load(scratch_.open()).bytes_buffered, 0U);
+  cache(4 * kChunk, 10 * kChunk);
+  cache(30 * kChunk, 6 * kChunk);
+  cache(40 * kChunk, 4096);
+  const size_t cached = scratch_.cached_bytes();
+  EXPECT_EQ(load(scratch_.open()).bytes_buffered, 16 * kChunk);
+  const Report lined_up = load(scratch_.open(), 0);
+  EXPECT_GE(lined_up.bytes_buffered, 14 * kChunk);
+  EXPECT_GE(lined_up.bytes_in_place, 32 * kChunk);
+  EXPECT_EQ(scratch_.cached_bytes(), cached);
+
+  cache(0, kSize);
+  EXPECT_EQ(load(scratch_.open(), 0).bytes_buffered, kSize);
+  EXPECT_EQ(must(make_engine().load(scratch_.open(), {.cache = Cache::Direct})).report.bytes_in_place, kSize);
+}
+
+TEST_P(PageCache, AFileThatCanOnlyBeReadFoolsNothing) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
+  as_a_reader([&](const File& file) {
+    EXPECT_EQ(load(file).bytes_buffered, 0U);
+    EXPECT_EQ(load(must(file.slice(0, 65536))).bytes_buffered, 0U);
+  });
+  EXPECT_EQ(scratch_.cached_bytes(), 0U) << "the pages that it asked about are dropped again";
+
+#ifndef WEIGHTLIFT_ANDROID_POLICY  // There it can't ask, and reads directly.
+  cache(0, kSize / 2);
+  as_a_reader([&](const File& file) { EXPECT_EQ(load(file).bytes_buffered, kSize / 2); });
+  EXPECT_EQ(scratch_.cached_bytes(), kSize / 2);
+#endif
+}
+
+TEST_P(PageCache, ASmallLoadIsDirectWhenColdAndCopiedWhenCached) {
+  const File start = must(scratch_.open().slice(0, 65536));
+  EXPECT_EQ(load(start, 0).bytes_in_place, 65536U);
+  cache(0, 65536);
+  const Report report = load(start, 0);
+  EXPECT_EQ(std::tuple(report.bytes, report.bytes_buffered, report.bytes_read, report.queue),
+            std::tuple(65536, 65536, 65536, GetParam()));
+
+  Guarded memory(65536);
+  EXPECT_TRUE(fails(make_engine().load(start, {memory.data(), 65535}), ErrorCode::OutOfRange));
+  EXPECT_TRUE(memory.untouched());
+  ASSERT_EQ(truncate(scratch_.path().c_str(), 65535), 0);
+  EXPECT_TRUE(fails(make_engine().load(start, memory.destination()), ErrorCode::Truncated));
+}
+
+TEST_P(PageCache, WhereNothingCanBeAskedItIsReadDirectly) {
+  if (!seccomp_is_available()) GTEST_SKIP() << "this kernel has no seccomp filters";
+  cache(0, kSize);
+  EXPECT_TRUE(passes_in_child([&] {
+    refuse_calls({SYS_mincore, SYS_preadv2}, ENOSYS);
+    EXPECT_EQ(load(scratch_.open()).bytes_buffered, 0U);
+  }));
+}
+
+}  // namespace
+}  // namespace weightlift::testing

@@ -1,9 +1,21 @@
-find_package(benchmark REQUIRED)
 find_package(fmt 8 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
+find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-add_executable(weightlift-benchmarks cold_load_benchmark.cpp fio.cpp meter.cpp subject.cpp)
-target_include_directories(weightlift-benchmarks SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_link_libraries(weightlift-benchmarks PRIVATE
-  weightlift::core benchmark::benchmark_main fmt::fmt nlohmann_json::nlohmann_json)
+# One implementation for the command and the suites. It is not a public interface.
+add_library(weightlift_bench STATIC
+  subject.cpp page_cache.cpp temporary_file.cpp
+  modes.cpp baselines.cpp limit.cpp fio.cpp
+  meter.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp)
+target_compile_features(weightlift_bench PUBLIC cxx_std_20)
+target_include_directories(weightlift_bench PUBLIC .)
+target_include_directories(weightlift_bench SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(weightlift_bench
+  PUBLIC weightlift::core fmt::fmt PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
+
+if(WEIGHTLIFT_BUILD_BENCH)
+  find_package(benchmark REQUIRED)
+  add_executable(weightlift-benchmarks suites/suite.cpp suites/batches.cpp suites/sweeps.cpp suites/targets.cpp)
+  target_link_libraries(weightlift-benchmarks PRIVATE weightlift_bench benchmark::benchmark)
+endif()

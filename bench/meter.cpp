@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ctime>
 #include <fstream>
+#include <optional>
 #include <string>
 
 #include <weightlift/buffer.h>
@@ -12,15 +13,22 @@
 namespace weightlift::bench {
 namespace {
 
-uint64_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  std::string word;
-  while (status >> word && word != "VmHWM:") {
+// The number after `key` in a file of keys and numbers, or with no key, the one at its start.
+std::optional<uint64_t> number_in(const char* path, const std::string& key = "") {
+  std::ifstream file(path);
+  for (std::string word; !key.empty() && file >> word && word != key;) {
   }
-  uint64_t kibibytes = 0;
-  require(static_cast<bool>(status >> kibibytes), "read the peak memory from", "/proc/self/status");
-  return kibibytes << 10U;
+  uint64_t number = 0;
+  return file >> number ? std::optional(number) : std::nullopt;
 }
+
+uint64_t kibibytes_in(const char* path, const std::string& key) {
+  const std::optional<uint64_t> kibibytes = number_in(path, key);
+  require(kibibytes.has_value(), "learn about memory from", path);
+  return *kibibytes << 10U;
+}
+
+uint64_t peak_resident_bytes() { return kibibytes_in("/proc/self/status", "VmHWM:"); }
 
 // Lowers the peak to what is resident now, and returns that.
 uint64_t reset_peak() {
@@ -40,6 +48,13 @@ double cpu_seconds() {
 void reclaim_from_host(uint64_t bytes) {
   Buffer buffer = must(Buffer::allocate(bytes + bytes / 16));
   for (size_t at = 0; at < buffer.size(); at += 4096) buffer.data()[at] = {};
+}
+
+uint64_t available_memory() {
+  return std::min(
+      {kibibytes_in("/proc/meminfo", "MemAvailable:"),
+       number_in("/sys/fs/cgroup/memory.max").value_or(UINT64_MAX),
+       number_in("/sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit").value_or(UINT64_MAX)});
 }
 
 Meter::Meter()

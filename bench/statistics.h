@@ -16,10 +16,14 @@ inline double quantile(std::vector<double> values, double share) {
 
 inline double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
 
-// Pairing the rounds cancels the noise that they share, which the ratio of two medians would keep.
-inline double median_ratio(std::vector<double> numerators, const std::vector<double>& denominators) {
+inline std::vector<double> ratios(std::vector<double> numerators, const std::vector<double>& denominators) {
   for (size_t round = 0; round < numerators.size(); ++round) numerators[round] /= denominators.at(round);
-  return median(std::move(numerators));
+  return numerators;
+}
+
+// Pairing the rounds cancels the noise that they share, which the ratio of two medians would keep.
+inline double median_ratio(const std::vector<double>& numerators, const std::vector<double>& denominators) {
+  return median(ratios(numerators, denominators));
 }
 
 }  // namespace weightlift::bench

@@ -1,13 +1,10 @@
 #include "subject.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <filesystem>
-#include <random>
+#include <cmath>
 #include <vector>
 
 #include <fmt/format.h>
@@ -15,6 +12,7 @@
 #include <xxhash.h>
 
 #include "check.h"
+#include "page_cache.h"
 
 namespace weightlift::bench {
 namespace {
@@ -27,32 +25,59 @@ uint64_t add_to_digest(uint64_t digest, std::span<const std::byte> step) {
 
 }  // namespace
 
-Subject::Subject(std::string path) : path_(std::move(path)), fd_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
-  require(static_cast<bool>(fd_), "open", path_);
-  size_ = static_cast<uint64_t>(lseek(fd_.get(), 0, SEEK_END));
-  std::vector<std::byte> step(kStepBytes);
-  for (uint64_t offset = 0; offset < size_; offset += kStepBytes) {
-    step.resize(static_cast<size_t>(std::min<uint64_t>(kStepBytes, size_ - offset)));
-    require(pread(fd_.get(), step.data(), step.size(), static_cast<off_t>(offset)) == std::ssize(step),
-            "read", path_);
-    digest_ = add_to_digest(digest_, step);
-  }
+const char* name_of(CacheState state) {
+  return state == CacheState::Cold ? "cold" : state == CacheState::Half ? "half" : "warm";
+}
+
+Subject::Subject(std::string path, uint64_t most_bytes)
+    : path_(std::move(path)), size_(std::min(must(File::open(path_)).size(), most_bytes)) {
+  fd_ = open_descriptor();
+  digest_ = read_through(size_, /*digest=*/true);
   fdatasync(fd_.get());  // Dirty pages can't be evicted.
 }
 
-void Subject::evict() const { posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED); }
+File Subject::open_file() const { return must(must(File::open(path_)).slice(0, size_)); }
 
-double Subject::cached_share() const {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  const auto size = static_cast<size_t>(size_);
-  std::vector<unsigned char> pages((size + page - 1) / page);
-  void* mapping = mmap(nullptr, size, PROT_READ, MAP_SHARED, fd_.get(), 0);
-  require(mapping != MAP_FAILED, "map", path_);
-  const int result = mincore(mapping, size, pages.data());
-  munmap(mapping, size);
-  require(result == 0, "look into the page cache of", path_);
-  const auto cached = std::count_if(pages.begin(), pages.end(), [](unsigned state) { return state & 1U; });
-  return static_cast<double>(cached) / static_cast<double>(pages.size());
+UniqueFd Subject::open_descriptor(int flags) const {
+  UniqueFd fd(open(path_.c_str(), O_RDONLY | O_CLOEXEC | flags));
+  require(static_cast<bool>(fd), (flags & O_DIRECT) != 0 ? "use O_DIRECT on" : "open", path_);
+  return fd;
+}
+
+std::optional<std::string> Subject::prepare(CacheState state) const {
+  const double wanted = state == CacheState::Cold ? 0 : state == CacheState::Half ? 0.5 : 1;
+  const auto cached = static_cast<uint64_t>(wanted * static_cast<double>(size_));
+  if (cached > 0 && bench::cached_share(open_descriptor().get(), cached).value_or(0) < 1)
+    read_through(cached, false);
+  if (state != CacheState::Warm) evict_from(cached);
+
+  std::optional<double> share = cached_share();
+  const double tolerance = state == CacheState::Half ? 0.05 : 0.01;
+  // Readahead that is still under way, and a large folio that straddles the middle, escape the first try.
+  if (share && *share > wanted + tolerance) {
+    read_through(size_, false);
+    evict_from(0);
+    const UniqueFd exact = open_descriptor();
+    posix_fadvise(exact.get(), 0, 0, POSIX_FADV_RANDOM);
+    std::vector<std::byte> step(kStepBytes);
+    for (uint64_t at = 0; at < cached; at += kStepBytes) {
+      read_exactly(exact.get(),
+                   std::span(step).first(static_cast<size_t>(std::min<uint64_t>(kStepBytes, cached - at))),
+                   at, path_);
+    }
+    share = cached_share();
+  }
+  if (!share)
+    return "the kernel won't say what is cached of a file that you can only read: give a folder on the same "
+           "drive";
+  if (std::abs(*share - wanted) <= tolerance) return std::nullopt;
+  return fmt::format("{:.0f}% of it is cached: {}", 100 * *share,
+                     *share > wanted ? "it is on tmpfs, or someone has it mapped, or it is tiny"
+                                     : "memory is short, or its filesystem caches nothing");
+}
+
+std::optional<double> Subject::cached_share() const {
+  return bench::cached_share(open_descriptor().get(), size_);
 }
 
 void Subject::verify(std::span<const std::byte> loaded, const std::string& who) const {
@@ -61,32 +86,25 @@ void Subject::verify(std::span<const std::byte> loaded, const std::string& who) 
     digest = add_to_digest(digest, loaded.subspan(offset, std::min(kStepBytes, loaded.size() - offset)));
   }
   if (loaded.size() != size_ || digest != digest_) {
-    throw std::runtime_error(
-        fmt::format("{} delivered other bytes than '{}' had at the start: see that nothing "
-                    "writes to it",
-                    who, path_));
+    throw WrongBytes(fmt::format(
+        "{} delivered other bytes than '{}' had at the start: see that nothing writes to it", who, path_));
   }
 }
 
-TemporaryFile::TemporaryFile(const std::string& folder, uint64_t size) {
-  std::string name = folder + "/.weightlift-bench-XXXXXX";
-  fd_ = UniqueFd(mkostemp(name.data(), O_CLOEXEC));
-  require(static_cast<bool>(fd_), "make a file in", folder);
-  unlink(name.c_str());
-  if (std::filesystem::space(folder).available / 2 < size) {
-    throw std::runtime_error(fmt::format("'{}' has no room to spare for {} bytes: make some", folder, size));
-  }
-  std::vector<uint64_t> words(kStepBytes / sizeof(uint64_t));
-  std::mt19937_64 random(size);
-  for (uint64_t written = 0; written < size;) {
-    std::generate(words.begin(), words.end(), std::ref(random));  // Some drives compress and deduplicate.
-    const ssize_t count =
-        write(fd_.get(), words.data(), static_cast<size_t>(std::min<uint64_t>(kStepBytes, size - written)));
-    require(count > 0, "write a file in", folder);
-    written += static_cast<uint64_t>(count);
-  }
+void Subject::evict_from(uint64_t offset) const {
+  posix_fadvise(fd_.get(), static_cast<off_t>(offset), 0, POSIX_FADV_DONTNEED);
 }
 
-std::string TemporaryFile::path() const { return fmt::format("/proc/{}/fd/{}", getpid(), fd_.get()); }
+uint64_t Subject::read_through(uint64_t size, bool digest) const {
+  uint64_t value = 0;
+  std::vector<std::byte> memory(kStepBytes);
+  for (uint64_t offset = 0; offset < size; offset += kStepBytes) {
+    const auto step =
+        std::span(memory).first(static_cast<size_t>(std::min<uint64_t>(kStepBytes, size - offset)));
+    read_exactly(fd_.get(), step, offset, path_);
+    if (digest) value = add_to_digest(value, step);
+  }
+  return value;
+}
 
 }  // namespace weightlift::bench

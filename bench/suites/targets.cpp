@@ -1,74 +1,249 @@
-// A cold 2 GiB load on each queue, against fio. The file is made in the current folder.
+// The ratios that docs/performance.md quotes. An iteration is one round of all that a case compares, and a
+// ratio is the median of the rounds' ratios.
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdlib>
 #include <map>
-#include <vector>
+#include <random>
+#include <thread>
 
-#include <benchmark/benchmark.h>
 #include <weightlift/engine.h>
 
 #include "check.h"
-#include "fio.h"
-#include "meter.h"
+#include "limit.h"
 #include "statistics.h"
-#include "subject.h"
+#include "suites/batches.h"
+#include "suites/suite.h"
+#include "trial.h"
 
 namespace weightlift::bench {
 namespace {
 
-using Series = std::map<std::string, std::vector<double>>;
+using Clock = std::chrono::steady_clock;
 
-// From before the file is opened, so the engine's start and the allocation count.
-double load_cold(const Subject& subject, Queue queue, const std::string& name, Series& series) {
-  subject.evict();
-  if (subject.cached_share() > 0)
-    throw std::runtime_error("the file can't be evicted: run in a folder on a drive");
-  reclaim_from_host(subject.size());
-  const Meter meter;
-  Engine engine = must(Engine::create({.queue = queue}));
-  const Loaded loaded = must(engine.load(must(File::open(subject.path()))));
-  const Cost cost = meter.read();
-  subject.verify({loaded.buffer.data(), loaded.buffer.size()}, name);
-  const auto size = static_cast<double>(subject.size());
-  series[name].push_back(size / cost.seconds);
-  series[name + "_extra_MiB"].push_back((static_cast<double>(cost.peak_bytes) - size) / (1 << 20));
-  series[name + "_cached_%"].push_back(100 * subject.cached_share());
-  return cost.seconds;
+constexpr int kRounds = 9;
+constexpr double kMiB = 1 << 20;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-void cold_load(benchmark::State& state) {
-  const TemporaryFile file(".", (uint64_t{2} << 30) + 1234);
-  const Subject subject(file.path());
-  Series series;
-  const auto round = [&] {
-    for (const uint32_t depth : {8U, 32U, 128U}) {
-      const std::optional<double> speed = fio_speed(subject, depth);
-      if (!speed) throw std::runtime_error("fio didn't run: install it");
-      series["fio" + std::to_string(depth)].push_back(*speed);
-    }
-    const bool uring_first = series["uring"].size() % 2 == 0;
-    double seconds = 0;
-    for (const bool uring : {uring_first, !uring_first}) {
-      seconds += load_cold(subject, uring ? Queue::Uring : Queue::Pool, uring ? "uring" : "pool", series);
-    }
-    return seconds;
-  };
-  round();
-  series.clear();
-  while (state.KeepRunning()) state.SetIterationTime(round());
+struct Entrant {
+  std::string label;
+  Mode mode;
+  std::span<std::byte> into{};
+  uint64_t bytes = kTwoGiB;
+};
 
-  const std::vector<double> limit =
-      std::max({series["fio8"], series["fio32"], series["fio128"]},
-               [](const auto& a, const auto& b) { return median(a) < median(b); });
-  for (const std::string fio : {"fio8", "fio32", "fio128"})
-    state.counters[fio + "_GB/s"] = median(series[fio]) / 1e9;
-  for (const std::string name : {"uring", "pool"}) {
-    state.counters[name + "_GB/s"] = median(series[name]) / 1e9;
-    state.counters[name + "/fio"] = median_ratio(series[name], limit);
-    for (const char* worst : {"_extra_MiB", "_cached_%"})
-      state.counters[name + worst] = quantile(series[name + worst], 1);
+Entrant fresh(const char* mode) { return {mode, mode_named(mode)}; }
+
+// Runs a warm-up round, then the benchmark's, with the order moving on by one each time.
+class Race {
+ public:
+  Race(benchmark::State& state, CacheState cache, const std::vector<Entrant>& entrants,
+       bool against_limit = false)
+      : state_(state) {
+    Limit limit;
+    const auto run_round = [&](size_t first) {
+      const Clock::time_point start = Clock::now();
+      for (size_t turn = 0; turn < entrants.size(); ++turn) {
+        if (against_limit && turn == entrants.size() / 2) limit.run_round(subject_of(kTwoGiB));
+        const Entrant& entrant = entrants[(first + turn) % entrants.size()];
+        run_trial(subject_of(entrant.bytes), entrant.mode, cache, entrant.into, series_[entrant.label]);
+      }
+      return seconds_since(start);
+    };
+    run_round(0);
+    series_.clear();
+    limit.forget_rounds();
+    for (size_t round = 0; state.KeepRunning(); ++round) state.SetIterationTime(run_round(round));
+    if (against_limit) {
+      series_["limit"].bytes_per_second = limit.bytes_per_second();
+      state.SetLabel(std::string("limit: ") + limit.tool() + " at depth " +
+                     std::to_string(limit.best_depth()));
+    }
+    for (const auto& [label, series] : series_) state.counters[label] = median(series.bytes_per_second) / 1e9;
+  }
+
+  const Series& operator[](const std::string& label) const { return series_.at(label); }
+
+  void show_ratios(const std::string& label, const std::vector<std::string>& others) const {
+    for (const std::string& other : others) {
+      state_.counters[label + "/" + other] =
+          median_ratio((*this)[label].bytes_per_second, (*this)[other].bytes_per_second);
+    }
+  }
+
+ private:
+  benchmark::State& state_;
+  std::map<std::string, Series> series_;
+};
+
+void cold(benchmark::State& state) {
+  const Race race(state, CacheState::Cold, {fresh("auto"), fresh("uring-direct"), fresh("pool-direct")},
+                  true);
+  for (const std::string mode : {"auto", "uring-direct", "pool-direct"}) {
+    race.show_ratios(mode, {"limit"});
+    state.counters[mode + "_most_extra_MiB"] = (quantile(race[mode].peak_bytes, 1) - kTwoGiB) / kMiB;
+    state.counters[mode + "_most_cached_%"] = 100 * quantile(race[mode].cached_share, 1);
   }
 }
-BENCHMARK(cold_load)->Iterations(15)->UseManualTime()->Unit(benchmark::kMillisecond);
+
+void cold_baselines(benchmark::State& state) {
+  Race(state, CacheState::Cold, {fresh("auto"), fresh("read"), fresh("mmap-copy"), fresh("striped-pool")})
+      .show_ratios("auto", {"read", "mmap-copy", "striped-pool"});
+}
+
+void callers_memory(benchmark::State& state) {
+  const std::unique_ptr<void, void (*)(void*)> memory(std::malloc(kTwoGiB + 4096), std::free);
+  const std::span all(static_cast<std::byte*>(memory.get()), kTwoGiB + 4096);
+  const auto at = [&](size_t offset) { return all.subspan(offset, kTwoGiB); };
+  const size_t to_page = -reinterpret_cast<uintptr_t>(all.data()) % 4096;
+  const Race race(state, CacheState::Cold,
+                  {{"malloc", mode_named("auto"), at(0)},
+                   {"odd", mode_named("auto"), at(1)},
+                   {"aligned", mode_named("auto"), at(to_page)},
+                   {"striped-pool", mode_named("striped-pool"), at(0)}},
+                  true);
+  for (const char* label : {"malloc", "odd", "aligned"}) race.show_ratios(label, {"limit", "striped-pool"});
+}
+
+void cpu(benchmark::State& state) {
+  const auto memory = touched_memory(kTwoGiB);
+  const Race race(state, CacheState::Cold,
+                  {{"auto", mode_named("auto"), memory}, {"read", mode_named("read"), memory}});
+  state.counters["read/auto_cpu"] =
+      median_ratio(race["read"].cpu_seconds_per_gb, race["auto"].cpu_seconds_per_gb);
+}
+
+// `auto` against some other modes, in both views.
+void add_rivals(const std::string& name, CacheState cache, const std::vector<std::string>& rivals) {
+  for (const bool touched : {false, true}) {
+    add_benchmark(name + (touched ? "/touched" : "/fresh"), [=](benchmark::State& state) {
+      const auto into = touched ? touched_memory(kTwoGiB) : std::span<std::byte>();
+      std::vector<Entrant> entrants{{"auto", mode_named("auto"), into}};
+      for (const std::string& rival : rivals) entrants.push_back({rival, mode_named(rival), into});
+      Race(state, cache, entrants).show_ratios("auto", rivals);
+    })->Iterations(kRounds);
+  }
+}
+
+void many_reads(benchmark::State& state) {
+  constexpr uint64_t kBytes = 1'000'000'000;
+  const auto memory = touched_memory(kBytes + 1);
+  const Mode many = shuffled_batch(subject_of(kBytes), 100'000);
+  const Race race(state, CacheState::Cold,
+                  {{"one", mode_named("auto"), memory.first(kBytes), kBytes},
+                   {"many", many, memory.first(kBytes), kBytes},
+                   {"many-odd", many, memory.last(kBytes), kBytes}});
+  for (const char* label : {"many", "many-odd"}) race.show_ratios(label, {"one"});
+}
+
+void scaling(benchmark::State& state) {
+  constexpr uint64_t kTenth = kTwoGiB / 10;
+  const auto memory = touched_memory(kTwoGiB);
+  const Race race(state, CacheState::Cold,
+                  {{"size", mode_named("auto"), memory.first(kTenth), kTenth},
+                   {"size-10x", mode_named("auto"), memory},
+                   {"reads", shuffled_batch(subject_of(kTenth), 20'000), memory.first(kTenth), kTenth},
+                   {"reads-10x", shuffled_batch(subject_of(kTwoGiB), 200'000), memory}});
+  for (const std::string label : {"size", "reads"}) {
+    const Series& large = race[label + "-10x"];
+    state.counters[label + "_time_ratio"] =
+        10 * median_ratio(race[label].bytes_per_second, large.bytes_per_second);
+    state.counters[label + "_extra_MiB"] = median(race[label].peak_bytes) / kMiB;
+    state.counters[label + "-10x_extra_MiB"] = median(large.peak_bytes) / kMiB;
+  }
+}
+
+// By an ordinary name, and from opening to closing in both cases.
+void small_file(benchmark::State& state) {
+  constexpr size_t kBytes = 64 << 10;
+  constexpr int kRepeats = 2000;
+  std::string path = "./.weightlift-bench-XXXXXX";
+  const UniqueFd fd(mkstemp(path.data()));
+  const std::shared_ptr<void> remover(nullptr, [&](void*) { unlink(path.c_str()); });
+  const Delivery content = mode_named("read").load(subject_of(kBytes), {});
+  require(write(fd.get(), content.bytes.data(), kBytes) == kBytes, "write", path);
+  const Subject subject(path);
+  Engine engine = must(Engine::create());
+  const auto memory = touched_memory(kBytes);
+  const auto time = [&](const auto& load) {
+    std::fill(memory.begin(), memory.end(), std::byte{});
+    const Clock::time_point start = Clock::now();
+    for (int i = 0; i < kRepeats; ++i) load();
+    const double seconds = seconds_since(start) / kRepeats;
+    subject.verify(memory, "a small load");
+    return seconds;
+  };
+  std::vector<double> ours;
+  std::vector<double> plain;
+  while (state.KeepRunning()) {
+    plain.push_back(time([&] { read_exactly(subject.open_descriptor().get(), memory, 0, path); }));
+    ours.push_back(time([&] { must(engine.load(must(File::open(path)), {memory.data(), kBytes})); }));
+    state.SetIterationTime(ours.back());
+  }
+  state.counters["ours_us"] = median(ours) * 1e6;
+  state.counters["plain_us"] = median(plain) * 1e6;
+  state.counters["ours/plain"] = median_ratio(ours, plain);
+}
+
+// 24 scattered reads of 2 MiB, on an idle engine and during a bulk load.
+void urgent(benchmark::State& state) {
+  constexpr size_t kRead = 2 << 20;
+  constexpr size_t kReads = 24;
+  const Subject& subject = subject_of(kTwoGiB);
+  const File file = subject.open_file();
+  const auto bulk_memory = touched_memory(kTwoGiB);
+  Buffer memory = must(Buffer::allocate(kReads * kRead));
+  Engine engine = must(Engine::create());
+  std::mt19937_64 random(1);
+  const auto time_batch = [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));  // The bulk load refills the drive's queue.
+    std::vector<Read> reads;
+    reads.reserve(kReads);
+    for (size_t i = 0; i < kReads; ++i)
+      reads.push_back({file, random() % (kTwoGiB / kRead) * kRead, kRead, {memory, i * kRead}});
+    const Clock::time_point start = Clock::now();
+    must(must(engine.submit(reads, {.priority = Priority::High})).wait());
+    return seconds_since(start);
+  };
+  reach(subject, CacheState::Cold);
+  time_batch();
+  std::vector<double> idle;
+  std::vector<double> busy;
+  while (state.KeepRunning()) {
+    const Load bulk = must(engine.submit({{file, 0, kTwoGiB, {bulk_memory.data(), kTwoGiB}}}));
+    while (bulk.progress().bytes_done < kTwoGiB / 10 * 9 && !bulk.wait_for({})) busy.push_back(time_batch());
+    state.SetIterationTime(must(bulk.wait()).seconds);
+    subject.verify(bulk_memory, "the bulk load");
+    while (idle.size() < busy.size()) idle.push_back(time_batch());
+  }
+  state.counters["batches"] = static_cast<double>(busy.size());
+  state.counters["idle_p99_ms"] = quantile(idle, 0.99) * 1e3;
+  state.counters["busy_p99_ms"] = quantile(busy, 0.99) * 1e3;
+  state.counters["busy/idle_p99"] = quantile(busy, 0.99) / quantile(idle, 0.99);
+  state.counters["busy/idle_median"] = median(busy) / median(idle);
+}
 
 }  // namespace
+
+void add_targets() {
+  add_benchmark("targets/cold/limit", cold)->Iterations(15);
+  add_benchmark("targets/cold/baselines", cold_baselines)->Iterations(kRounds);
+  add_benchmark("targets/callers_memory", callers_memory)->Iterations(kRounds);
+  add_benchmark("targets/cpu", cpu)->Iterations(kRounds);
+  add_rivals("targets/warm", CacheState::Warm,
+             {"read", "mmap-copy", "pool-buffered", "uring-buffered", "uring-direct"});
+  add_rivals("targets/half", CacheState::Half,
+             {"pool-buffered", "uring-buffered", "pool-direct", "uring-direct"});
+  add_benchmark("targets/many_reads", many_reads)->Iterations(15);
+  add_benchmark("targets/small_file", small_file)->Iterations(15);
+  add_benchmark("targets/urgent", urgent)->Iterations(kRounds);
+  add_benchmark("targets/scaling", scaling)->Iterations(15);
+}
+
 }  // namespace weightlift::bench

@@ -118,7 +118,7 @@ class Probe(CommandTest):
 
 class Help(CommandTest):
     def test_help_has_examples(self):
-        for command in ([], ["load"], ["probe"]):
+        for command in ([], ["load"], ["probe"], ["bench"]):
             self.assertIn(b"Examples:\n  weightlift ", self.succeeds(*command, "--help").stdout)
 
     def test_version(self):

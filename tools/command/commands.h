@@ -14,7 +14,8 @@ struct LoadArguments {
   uint64_t offset = 0;
   std::optional<uint64_t> length;
   Queue queue = Queue::Auto;
-  Cache cache = Cache::Auto;
+  std::optional<Cache> cache;
+  std::optional<std::string> profile;
   std::optional<std::string> output;
   bool json = false;
 };
@@ -25,5 +26,15 @@ struct ProbeArguments {
   bool json = false;
 };
 Result<void> run_probe(const ProbeArguments& arguments);
+
+struct BenchArguments {
+  std::string target;
+  std::optional<uint64_t> length;
+  std::optional<size_t> rounds;
+  std::optional<std::string> plot;
+  std::optional<std::string> save_profile;
+  bool json = false;
+};
+Result<void> run_bench(const BenchArguments& arguments);
 
 }  // namespace weightlift::command

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 #include <weightlift/engine.h>
+#include <weightlift/profile.h>
 
 #include "commands.h"
 #include "interrupt.h"
@@ -18,6 +19,22 @@ namespace weightlift::command {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+// Flags come before the profile.
+Result<std::pair<Options, LoadOptions>> choose_settings(const LoadArguments& arguments) {
+  Options options{.queue = arguments.queue};
+  Cache cache = Cache::Auto;
+  if (arguments.profile) {
+    const Result<File> file = File::open(*arguments.profile);
+    if (!file) return file.error();
+    const Result<Profile> profile = Profile::read(*file);
+    if (!profile) return profile.error();
+    options = profile->best_options(arguments.queue);
+    // A descriptor may have only O_DIRECT to offer, and a profile must not make a load fail.
+    if (!is_descriptor(arguments.source)) cache = profile->best_cache(arguments.queue);
+  }
+  return std::pair(options, LoadOptions{.cache = arguments.cache.value_or(cache)});
+}
 
 Result<Report> watch(Load& load) {
   const ProgressBar bar;
@@ -65,7 +82,7 @@ std::string as_text(const std::string& source, const Report& report, double seco
 
 Result<void> run_load(const LoadArguments& arguments) {
   const Clock::time_point start = Clock::now();
-  const Result<Source> source = open_source(arguments.source, arguments.cache);
+  const Result<Source> source = open_source(arguments.source, arguments.cache.value_or(Cache::Auto));
   if (!source) return source.error();
   const uint64_t rest = source->file.size() - std::min(arguments.offset, source->file.size());
   const Result<File> file = source->file.slice(arguments.offset, arguments.length.value_or(rest));
@@ -78,11 +95,13 @@ Result<void> run_load(const LoadArguments& arguments) {
     output = std::move(*opened);
   }
 
-  Result<Engine> engine = Engine::create({.queue = arguments.queue});
+  const auto settings = choose_settings(arguments);
+  if (!settings) return settings.error();
+  Result<Engine> engine = Engine::create(settings->first);
   if (!engine) return engine.error();
   Result<Buffer> buffer = Buffer::allocate_for(*file);
   if (!buffer) return buffer.error();
-  Result<Load> load = engine->submit({Read{*file, 0, file->size(), *buffer}}, {.cache = arguments.cache});
+  Result<Load> load = engine->submit({Read{*file, 0, file->size(), *buffer}}, settings->second);
   if (!load) return load.error();
   const Result<Report> report = watch(*load);
   if (!report) return report.error();

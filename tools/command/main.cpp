@@ -38,8 +38,8 @@ void add_size(CLI::App& app, const std::string& flag, Target& target, const std:
   app.add_option_function<std::string>(flag, parse, help)->type_name("SIZE");
 }
 
-template <typename Choice>
-void add_choice(CLI::App& app, const std::string& flag, Choice& target,
+template <typename Choice, typename Target>
+void add_choice(CLI::App& app, const std::string& flag, Target& target,
                 const std::map<std::string, Choice>& choices, const std::string& help) {
   const auto choose = [choices, &target](const std::string& name) { target = choices.at(name); };
   app.add_option_function<std::string>(flag, choose, help)->type_name("NAME")->check(CLI::IsMember(choices));
@@ -50,12 +50,14 @@ CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
   load->add_option("SOURCE", arguments.source, kSourceHelp)->required();
   add_size(*load, "--offset", arguments.offset, "Start here in the file (default: 0)");
   add_size(*load, "--length", arguments.length, "Load this many bytes (default: to the end)");
-  add_choice(*load, "--queue", arguments.queue,
-             {{"auto", Queue::Auto}, {"uring", Queue::Uring}, {"pool", Queue::Pool}},
-             "io_uring or the pread pool (default: auto, which falls back)");
-  add_choice(*load, "--cache", arguments.cache,
-             {{"auto", Cache::Auto}, {"direct", Cache::Direct}, {"buffered", Cache::Buffered}},
-             "O_DIRECT or the page cache (default: auto, which falls back)");
+  add_choice<Queue>(*load, "--queue", arguments.queue,
+                    {{"auto", Queue::Auto}, {"uring", Queue::Uring}, {"pool", Queue::Pool}},
+                    "io_uring or the pread pool (default: auto, which falls back)");
+  add_choice<Cache>(*load, "--cache", arguments.cache,
+                    {{"auto", Cache::Auto}, {"direct", Cache::Direct}, {"buffered", Cache::Buffered}},
+                    "O_DIRECT or the page cache (default: auto, which falls back)");
+  load->add_option("--profile", arguments.profile, "Use the best settings in a profile that bench saved")
+      ->type_name("FILE");
   load->add_option("--output", arguments.output,
                    "Write the loaded bytes here; with -, to stdout, and the summary to stderr")
       ->type_name("FILE");
@@ -80,6 +82,34 @@ void add_probe(CLI::App& app, ProbeArguments& arguments) {
   weightlift probe fd:///3 --json 3<model.safetensors)");
 }
 
+CLI::App* add_bench(CLI::App& app, BenchArguments& arguments) {
+  CLI::App* bench = app.add_subcommand("bench", "Compare the io modes on this drive, in about a minute");
+  bench->add_option("FILE|DIR", arguments.target, "A file, which is only read, or a folder to make one in")
+      ->required();
+  add_size(*bench, "--length", arguments.length, "Measure this many bytes (default: what fits the minute)");
+  bench->add_option("--rounds", arguments.rounds, "Run this many rounds (default: what fits the minute)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1000));
+  bench->add_flag("--json", arguments.json, "Print the results as JSON");
+  bench->add_option("--plot", arguments.plot, "Draw them as an SVG chart too")->type_name("FILE.svg");
+  bench
+      ->add_option("--save-profile", arguments.save_profile,
+                   "Then tune each mode, and save a profile for load")
+      ->type_name("FILE");
+  bench->callback([&arguments] {
+    if (arguments.length == 0) throw CLI::ValidationError("--length", "measure at least one byte");
+    if (arguments.plot && arguments.plot == arguments.save_profile)
+      throw CLI::ValidationError("--plot", "the profile goes to the same file");
+  });
+  bench->footer(R"(It drops the file from the page cache. Run nothing else meanwhile.
+
+Examples:
+  weightlift bench model.safetensors --plot modes.svg
+  weightlift bench /mnt/models --save-profile drive.profile
+  weightlift bench . --length 2G --rounds 7 --json)");
+  return bench;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Loads model weights into memory at the drive's full speed.", "weightlift");
   app.set_version_flag("--version", fmt::format("weightlift {}", version()));
@@ -88,9 +118,12 @@ int run(int argc, char** argv) {
   ProbeArguments probe_arguments;
   const CLI::App* load = add_load(app, load_arguments);
   add_probe(app, probe_arguments);
+  BenchArguments bench_arguments;
+  const CLI::App* bench = add_bench(app, bench_arguments);
   app.footer(R"(Examples:
   weightlift load model.safetensors
   weightlift probe model.safetensors
+  weightlift bench model.safetensors
   weightlift load --help
 
 Exit status: 0 done, 1 failed, 2 wrong usage.)");
@@ -108,7 +141,9 @@ Exit status: 0 done, 1 failed, 2 wrong usage.)");
   if (app.get_subcommands().empty()) return complain("name a command; see 'weightlift --help'", kWrongUsage);
 
   catch_interrupts();
-  const Result<void> outcome = load->parsed() ? run_load(load_arguments) : run_probe(probe_arguments);
+  const Result<void> outcome = load->parsed()    ? run_load(load_arguments)
+                               : bench->parsed() ? run_bench(bench_arguments)
+                                                 : run_probe(probe_arguments);
   if (interrupted()) {
     if (!outcome) complain("cancelled", kFailed);
     end_by_interrupt();

@@ -13,7 +13,7 @@ Result<Source> open_source(const std::string& name, Cache cache) {
     return Error(ErrorCode::InvalidArgument,
                  fmt::format("'{}' is this command's own output: pass another descriptor", name));
   }
-  const bool descriptor = name.starts_with("fd:/");
+  const bool descriptor = is_descriptor(name);
   const Result<File> file =
       descriptor ? File::adopt_uri(name, {.may_set_direct = cache != Cache::Buffered}) : File::open(name);
   if (!file) return file.error();

@@ -22,7 +22,8 @@ size_t harmless_length(std::string_view text) {
     code = code << 6U | (byte & 0x3fU);
   }
   constexpr std::array<char32_t, 3> kLowest{0xa0, 0x800, 0x10000};  // Below: C1 controls and overlong forms.
-  const bool invalid = code < kLowest[length - 2] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff);
+  const bool invalid = code < kLowest[length - 2] || code > 0x10ffff || code == 0xfffe || code == 0xffff ||
+                       (code >= 0xd800 && code <= 0xdfff);
   const bool rearranges = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
   return invalid || rearranges ? 0 : length;
 }

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <weightlift/options.h>
+
+#include "subject.h"
+
+namespace weightlift::bench {
+
+// A file's bytes in memory. Whatever holds them is freed only after the timing.
+struct Delivery {
+  std::span<const std::byte> bytes;
+  std::shared_ptr<void> owner;
+  std::function<void()> put_in_file_order{};  // Set if they arrive in another.
+};
+
+// One way to load a file, from opening it on. It throws if it can't be had here.
+struct Mode {
+  std::string name;
+  // Into the memory given or, if that is empty, into new memory of the kind that this mode's users allocate.
+  std::function<Delivery(const Subject&, std::span<std::byte>)> load;
+  bool copies = true;  // Otherwise it can't take memory.
+  // Set for the engine's modes.
+  std::optional<Queue> queue{};
+  Cache cache = Cache::Auto;
+};
+
+// The baselines first, and `auto` last.
+const std::vector<Mode>& all_modes();
+const Mode& mode_named(std::string_view name);
+
+// One of the engine's modes, with other settings.
+Mode tuned(const Mode& mode, Options options);
+
+}  // namespace weightlift::bench

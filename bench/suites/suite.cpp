@@ -1,0 +1,52 @@
+#include "suites/suite.h"
+
+#include <cstring>
+#include <map>
+
+#include <weightlift/buffer.h>
+
+#include "check.h"
+#include "temporary_file.h"
+
+namespace weightlift::bench {
+
+const Subject& subject_of(uint64_t bytes) {
+  static TemporaryFile file(".", 0);
+  static std::map<uint64_t, Subject> subjects;
+  file.grow_to(bytes);
+  return subjects.try_emplace(bytes, file.path(), bytes).first->second;
+}
+
+std::span<std::byte> touched_memory(uint64_t bytes) {
+  static Buffer buffer;
+  if (buffer.size() < bytes) {
+    buffer = must(Buffer::allocate(bytes));
+    std::memset(buffer.data(), 1, buffer.size());
+  }
+  return {buffer.data(), static_cast<size_t>(bytes)};
+}
+
+benchmark::internal::Benchmark* add_benchmark(const std::string& name,
+                                              const std::function<void(benchmark::State&)>& body) {
+  const auto guarded = [body](benchmark::State& state) {
+    try {
+      body(state);
+    } catch (const std::exception& error) {
+      state.SkipWithError(error.what());
+    }
+  };
+  return benchmark::RegisterBenchmark(name.c_str(), guarded)->UseManualTime()->Unit(benchmark::kMillisecond);
+}
+
+}  // namespace weightlift::bench
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  weightlift::bench::add_targets();
+  weightlift::bench::add_mode_suite();
+  weightlift::bench::add_sweeps();
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+  return 0;
+}

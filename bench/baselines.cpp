@@ -9,6 +9,8 @@
 #include <cstring>
 #include <future>
 
+#include <weightlift/buffer.h>
+
 #include "check.h"
 
 namespace weightlift::bench {
@@ -67,14 +69,15 @@ Delivery load_by_striped_pool(const Subject& subject, std::span<std::byte> into)
   constexpr size_t kStripe = 1 << 20;
   Delivery delivery = with_memory(subject, into);
   const UniqueFd fd = subject.open_descriptor(O_DIRECT);
+  Buffer bounce_buffers = must(Buffer::allocate(kThreads * kStripe));  // Small pages can halve its speed.
   const auto read_stripes = [&](size_t first) {
-    const std::unique_ptr<void, void (*)(void*)> bounce(std::aligned_alloc(4096, kStripe), std::free);
+    std::byte* bounce = bounce_buffers.data() + first * kStripe;
     for (size_t offset = first * kStripe; offset < into.size(); offset += kThreads * kStripe) {
       const size_t wanted = std::min(kStripe, into.size() - offset);
-      require(pread(fd.get(), bounce.get(), (wanted + 4095) / 4096 * 4096, static_cast<off_t>(offset)) >=
+      require(pread(fd.get(), bounce, (wanted + 4095) / 4096 * 4096, static_cast<off_t>(offset)) >=
                   static_cast<ssize_t>(wanted),
               "read a whole stripe of", subject.path());
-      std::memcpy(&into[offset], bounce.get(), wanted);
+      std::memcpy(&into[offset], bounce, wanted);
     }
   };
   std::vector<std::future<void>> threads(kThreads);

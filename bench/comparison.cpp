@@ -97,8 +97,9 @@ class Contest {
   }
 
   void run_cell(Cell& cell) {
-    const auto into =
-        cell.view == View::Touched ? std::span(shared_.data(), shared_.size()) : std::span<std::byte>();
+    const auto into = cell.view == View::Touched
+                          ? Memory({shared_.data(), shared_.size()}, MemoryHint::HugePages)
+                          : Memory();
     try {
       run_trial(subject_, *cell.mode, cell.state, into, cell.series);
     } catch (const WrongBytes&) {

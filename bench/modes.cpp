@@ -12,7 +12,7 @@ namespace {
 
 // The engine's start counts, as it does for a program that loads one model.
 Mode engine_mode(std::string name, const Options& options, Cache cache) {
-  const auto load = [=](const Subject& subject, std::span<std::byte> into) -> Delivery {
+  const auto load = [=](const Subject& subject, Memory into) -> Delivery {
     struct Owner {
       Engine engine;
       Buffer buffer;
@@ -20,9 +20,9 @@ Mode engine_mode(std::string name, const Options& options, Cache cache) {
     const auto owner = std::make_shared<Owner>(Owner{must(Engine::create(options)), {}});
     if (into.empty()) {
       owner->buffer = must(owner->engine.load(subject.open_file(), {.cache = cache})).buffer;
-      into = {owner->buffer.data(), owner->buffer.size()};
+      into = std::span(owner->buffer.data(), owner->buffer.size());
     } else {
-      must(owner->engine.load(subject.open_file(), {into.data(), into.size()}, {.cache = cache}));
+      must(owner->engine.load(subject.open_file(), into.part(0, into.size()), {.cache = cache}));
     }
     return {into, owner};
   };

@@ -10,10 +10,21 @@
 #include <vector>
 
 #include <weightlift/options.h>
+#include <weightlift/read.h>
 
 #include "subject.h"
 
 namespace weightlift::bench {
+
+// The caller's memory, and what the caller would say of it.
+struct Memory : std::span<std::byte> {
+  Memory() = default;
+  Memory(std::span<std::byte> bytes, MemoryHint kind = MemoryHint::Unknown) : span(bytes), hint(kind) {}
+
+  Destination part(size_t offset, size_t length) const { return {data() + offset, length, hint}; }
+
+  MemoryHint hint = MemoryHint::Unknown;
+};
 
 // A file's bytes in memory. Whatever holds them is freed only after the timing.
 struct Delivery {
@@ -26,7 +37,7 @@ struct Delivery {
 struct Mode {
   std::string name;
   // Into the memory given or, if that is empty, into new memory of the kind that this mode's users allocate.
-  std::function<Delivery(const Subject&, std::span<std::byte>)> load;
+  std::function<Delivery(const Subject&, Memory)> load;
   bool copies = true;  // Otherwise it can't take memory.
   // Set for the engine's modes.
   std::optional<Queue> queue{};

@@ -16,8 +16,7 @@ void reach(const Subject& subject, CacheState state) {
   if (const auto why = subject.prepare(state)) throw StateNotReached(*why);
 }
 
-double run_trial(const Subject& subject, const Mode& mode, CacheState state, std::span<std::byte> into,
-                 Series& series) {
+double run_trial(const Subject& subject, const Mode& mode, CacheState state, Memory into, Series& series) {
   reach(subject, state);
   if (!into.empty()) std::memset(into.data(), 0xa5, into.size());
 #ifdef __GLIBC__

@@ -29,7 +29,6 @@ void reach(const Subject& subject, CacheState state);
 
 // Times one load, adds it to `series`, and returns its seconds. Before and after the timing it prepares the
 // cache, spoils `into` so that stale bytes can't pass, and checks the bytes.
-double run_trial(const Subject& subject, const Mode& mode, CacheState state, std::span<std::byte> into,
-                 Series& series);
+double run_trial(const Subject& subject, const Mode& mode, CacheState state, Memory into, Series& series);
 
 }  // namespace weightlift::bench

@@ -13,6 +13,9 @@
 namespace weightlift::detail {
 namespace {
 
+// Staging beats reading into small pages only once copies have later reads to overlap with.
+constexpr uint64_t kFewestBytesWorthStaging = 16 << 20;
+
 // Gives each distinct object the next number.
 class Numbering {
  public:
@@ -76,7 +79,7 @@ Result<Span> to_span(const Read& read) {
               .memory = place.sink != nullptr ? nullptr : place.memory + place.offset,
               .sink = place.sink,
               .sink_offset = place.offset,
-              .pinnable = place.hint != MemoryHint::Unpinnable};
+              .hint = buffer ? MemoryHint::HugePages : place.hint};
 }
 
 // Where the span starts in its sink, or in memory.
@@ -85,7 +88,7 @@ uint64_t target(const Span& span) {
 }
 
 bool adjoins(const Span& before, const Span& after) {
-  return before.source == after.source && before.sink == after.sink && before.pinnable == after.pinnable &&
+  return before.source == after.source && before.sink == after.sink && before.hint == after.hint &&
          !before.strided() && !after.strided() && before.offset + before.bytes == after.offset &&
          target(before) + before.bytes == target(after);
 }
@@ -171,6 +174,11 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
     batch.spans.push_back(*span);
   }
 
+  if (options.cache != Cache::Auto || batch.bytes < kFewestBytesWorthStaging) {
+    for (Span& span : batch.spans) {
+      if (span.hint == MemoryHint::Unknown) span.hint = MemoryHint::HugePages;
+    }
+  }
   if (options.order == Order::File) {
     std::sort(batch.spans.begin(), batch.spans.end(), [](const Span& a, const Span& b) {
       return std::tie(a.source, a.offset, a.first_member) < std::tie(b.source, b.offset, b.first_member);

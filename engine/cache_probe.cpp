@@ -17,7 +17,7 @@ namespace weightlift::detail {
 namespace {
 
 // Looking at every page of a chunk would cost a tenth as much as copying it.
-constexpr uint64_t kSamples = 8;
+constexpr uint64_t kSamples = 3;
 constexpr uint64_t kMostPagesSeenWhole = 32;
 // Each miss is a seek on a rotating disk, so after a few, only one chunk in 33 is asked about.
 constexpr uint32_t kLongestBackOff = 5;
@@ -55,13 +55,25 @@ bool CacheProbe::is_surely_cached(uint64_t begin, uint64_t end) {
 }
 
 bool CacheProbe::is_surely_cached_now(const OpenFile& file, uint64_t begin, uint64_t end) {
+#ifndef WEIGHTLIFT_ANDROID_POLICY
+  // cachestat (Linux 6.5) is one call where mincore needs six. Only its yes is trusted: on overlayfs it sees
+  // nothing.
+  constexpr long kCachestat = 451;  // On every architecture but Alpha and MIPS, where it fails.
+  const std::array<uint64_t, 2> range{begin, end - begin};
+  std::array<uint64_t, 5> counts{};
+  const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  if (syscall(kCachestat, file.own.buffered, range.data(), counts.data(), 0) == 0 &&
+      counts[0] == (end - 1) / page - begin / page + 1) {
+    return true;
+  }
+#endif
   return CacheProbe(file, file.own.buffered, begin, end).is_surely_cached(begin, end);
 }
 
 bool CacheProbe::is_cached(uint64_t begin, uint64_t end) {
   if (is_surely_cached(begin, end)) return true;
   if (mapping_ != nullptr && honest_.value_or(true)) return false;
-  if (file_.own.direct < 0) return false;  // Only beside that is readahead off for the buffered descriptor.
+  if (file_.own.direct < 0 || file_.direct_refusal() != 0) return false;  // Readahead is on.
   if (to_skip_ > 0) {
     --to_skip_;
     return false;

@@ -14,6 +14,7 @@ void leave_direct(Job& job, size_t source, int error, std::string_view reason) {
   if (!std::exchange(job.routes[source].direct, false)) return;
   OpenFile& file = *job.batch.files[source];
   job.descriptors[source] = file.descriptors();
+  file.set_readahead(true);
   if (job.options.cache == Cache::Direct || job.descriptors[source].buffered < 0) {
     job.fail(make_error(ErrorCode::Unsupported, error,
                         FMT_COMPILE("can't read '{}' directly, because {}; or {}"), file.name, reason,
@@ -115,6 +116,7 @@ void choose_routes(Job& job) {
                           .direct = job.options.cache != Cache::Buffered,
                           .buffered_edges = descriptors.buffered >= 0,
                           .into_destination = job.options.observer == nullptr});
+    file.set_readahead(!job.routes[source].direct);
     refresh_routes(job, source);
     if (job.options.cache == Cache::Buffered && descriptors.buffered < 0) {
       job.fail(make_error(

@@ -88,6 +88,11 @@ bool HostMemory::lost_in_fork() const {
   return hider != 0 && hider != getpid();
 }
 
+bool is_resident(std::byte* data) {
+  unsigned char state = 0;
+  return mincore(data - address_of(data) % page_bytes(), 1, &state) == 0 && (state & 1U) != 0;
+}
+
 void prefault(std::byte* data, size_t size) {
   constexpr int kPopulateWrite =
       23;  // MADV_POPULATE_WRITE, from Linux 5.14: one call, not a fault for each page.

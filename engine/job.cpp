@@ -44,7 +44,7 @@ Job::Job(Batch checked, const LoadOptions& load_options, const Settings& engine_
     : options(load_options),
       settings(engine_settings),
       batch(std::move(checked)),
-      plan(batch.spans, options.order, settings.chunk_bytes),
+      plan(batch.spans, options.order, settings.chunk_bytes, settings.staged_chunk_bytes),
       status(std::make_shared<LoadStatus>(batch)) {
   chore.job = this;
   is_cached = [this](size_t source, uint64_t begin, uint64_t end) {

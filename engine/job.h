@@ -136,6 +136,7 @@ struct Job {
   size_t transfers = 0;
   uint64_t next_sequence = 0;
   std::optional<Slots> slots;
+  uint64_t staged_in_flight = 0;
   Fifo<Transfer> upcoming;   // Cut ahead, in order, so that their pages can be faulted in meanwhile.
   Fifo<Transfer> set_aside;  // Plain copies, which wait for no other chunk.
   Fifo<Transfer> unread;     // Due to be read, or read again, as soon as they have memory.

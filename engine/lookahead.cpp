@@ -1,5 +1,7 @@
 #include "lookahead.h"
 
+#include "host_memory.h"
+
 namespace weightlift::detail {
 namespace {
 
@@ -33,7 +35,9 @@ void cut_ahead(Job& job, size_t most_prefaults, const std::function<void(Transfe
     Transfer& transfer = *cut_chunk(job).release();  // It lives until the scheduler retires it.
     ++job.transfers;
     (transfer.is_plain_copy() ? job.set_aside : job.upcoming).push(transfer);
-    if (transfer.chunk.route == Route::InPlace && transfer.chunk.length >= kShortestPrefault) {
+    const Chunk& chunk = transfer.chunk;
+    if (chunk.route == Route::InPlace && chunk.length >= kShortestPrefault &&
+        !is_resident(chunk.address + chunk.length / 2)) {
       --most_prefaults;
       prefault(transfer);
     }

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <optional>
 
 #include "errors.h"
 
@@ -70,8 +71,9 @@ UniqueFd open_for_reading(const std::string& path, int flags) {
 
 std::string proc_path(int fd) { return fmt::format(FMT_COMPILE("/proc/self/fd/{}"), fd); }
 
-// The alignment that the kernel asks of direct reads, or 0 if it would refuse or buffer them.
-uint64_t direct_alignment([[maybe_unused]] int fd) {
+// The alignment that the kernel asks of direct reads: 0 if it would refuse or buffer them, empty if it won't
+// say.
+std::optional<uint64_t> direct_alignment([[maybe_unused]] int fd) {
   // Before Android 11, calling statx kills an app.
 #if defined(STATX_DIOALIGN) && !defined(WEIGHTLIFT_ANDROID_POLICY)
   struct statx status{};
@@ -79,7 +81,7 @@ uint64_t direct_alignment([[maybe_unused]] int fd) {
     return std::max(status.stx_dio_mem_align, status.stx_dio_offset_align);
   }
 #endif
-  return kBlockBytes;
+  return std::nullopt;
 }
 
 // tmpfs accepts O_DIRECT, and copies from the page cache all the same.
@@ -157,6 +159,11 @@ Descriptors OpenFile::descriptors() {
   return {.direct = shared_fd_};
 }
 
+void OpenFile::set_readahead(bool on) const {
+  if (own.direct >= 0 && own.buffered >= 0)
+    posix_fadvise(own.buffered, 0, 0, on ? POSIX_FADV_NORMAL : POSIX_FADV_RANDOM);
+}
+
 void OpenFile::give_up_direct(int error) {
   const std::lock_guard lock(flag_mutex_);
   if (flag_is_ours()) clear_direct_flag();
@@ -173,10 +180,10 @@ Result<void> OpenFile::inspect(int fd) {
   size = static_cast<uint64_t>(status.st_size);
   if (S_ISBLK(status.st_mode) && ioctl(fd, BLKGETSIZE64, &size) != 0) return cannot_open(name, errno);
 
-  const uint64_t alignment = direct_alignment(fd);
-  block = std::bit_ceil(std::max(alignment, kBlockBytes));
-  if (alignment == 0) why_no_direct = kFilesystemRefuses;
-  if (S_ISREG(status.st_mode) && lives_in_memory(fd)) {
+  const std::optional<uint64_t> alignment = direct_alignment(fd);
+  block = std::bit_ceil(std::max(alignment.value_or(0), kBlockBytes));
+  if (alignment == 0U) why_no_direct = kFilesystemRefuses;
+  if (alignment.value_or(0) == 0 && S_ISREG(status.st_mode) && lives_in_memory(fd)) {
     why_no_direct = "it is already in memory (tmpfs or a memfd), so there is no drive to read from";
   }
   return {};
@@ -199,10 +206,8 @@ void OpenFile::open_direct(const std::string& path) {
   if (!why_no_direct.empty()) return;
   own_direct_ = reopen(path, O_DIRECT);
   own.direct = own_direct_.get();
-  if (own_direct_) {
-    posix_fadvise(own.buffered, 0, 0,
-                  POSIX_FADV_RANDOM);  // Or reading a head would read ahead, into the cache.
-  } else if (errno == EINVAL) {
+  if (own_direct_) return;
+  if (errno == EINVAL) {
     why_no_direct = kFilesystemRefuses;
   } else {
     why_no_direct = fmt::format(FMT_COMPILE("opening it with O_DIRECT failed ({})"), describe(errno));

@@ -44,6 +44,10 @@ class OpenFile {
   // What to read from now. The flags of the caller's description may change, so each load asks again.
   Descriptors descriptors();
 
+  // A direct load needs it off, or reading a head would read ahead into the cache. A buffered one is up to
+  // three times faster with it on. The latest load decides, and the caller's own description is left alone.
+  void set_readahead(bool on) const;
+
   // The errno with which the file refused a well-formed direct read, or 0. Later loads don't try again.
   int direct_refusal() const { return direct_refusal_.load(); }
   // Records that, and takes our own O_DIRECT off the caller's description.

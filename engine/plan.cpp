@@ -18,14 +18,14 @@ Stretch straight_stretch(const Span& span, uint64_t position, bool direct, const
   const Stretch row{span.offset_at(position), span.end_at(span.row_end(position))};
   if (!direct) return row;
   const bool lines_up = (address_of(span.memory + position) - row.begin) % routes.block == 0;
-  if (!routes.in_place || !span.pinnable || !lines_up) return {};
+  if (!routes.in_place || span.hint != MemoryHint::HugePages || !lines_up) return {};
   return {align_up(row.begin, routes.block), align_down(row.end, routes.block)};
 }
 
 }  // namespace
 
-Plan::Plan(std::span<const Span> spans, Order order, uint64_t chunk_bytes)
-    : spans_(spans), chunk_bytes_(chunk_bytes) {
+Plan::Plan(std::span<const Span> spans, Order order, uint64_t chunk_bytes, uint64_t staged_bytes)
+    : spans_(spans), chunk_bytes_(chunk_bytes), staged_bytes_(std::min(staged_bytes, chunk_bytes)) {
   for (size_t i = 0; i < spans.size(); ++i) {
     const Span& span = spans[i];
     // A run is read by offset, so in the caller's order it can only grow forwards.
@@ -96,6 +96,10 @@ void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes) {
         return take(chunk, std::min(limit, stretch.end));
       }
       limit = std::min(limit, stretch.begin);
+    }
+    if (chunk.route != Route::Buffered) {
+      limit = std::min(limit,
+                       align_down(chunk.wanted_begin, routes.block) + align_up(staged_bytes_, routes.block));
     }
     if (cursor->offset >= limit || cursor->offset > chunk.wanted_end + kWidestGap) return;
     // Small rows that lie close are taken together, so a million of them make one piece for each chunk.

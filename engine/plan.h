@@ -65,7 +65,8 @@ class Plan {
   static constexpr uint64_t kShortestStretch = 64 << 10;
 
   // `spans` must outlive the plan. `chunk_bytes` is a multiple of the block of each file read directly.
-  Plan(std::span<const Span> spans, Order order, uint64_t chunk_bytes);
+  // Staged chunks are held to about `staged_bytes` too.
+  Plan(std::span<const Span> spans, Order order, uint64_t chunk_bytes, uint64_t staged_bytes);
 
   bool done() const { return run_ == runs_.size(); }
   // The file that the next chunk comes from.
@@ -95,6 +96,7 @@ class Plan {
 
   std::span<const Span> spans_;
   uint64_t chunk_bytes_;
+  uint64_t staged_bytes_;
   std::vector<Run> runs_;
   size_t run_ = 0;
   size_t unopened_span_ = 0;

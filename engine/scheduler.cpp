@@ -31,6 +31,7 @@ void reroute(Transfer& transfer) {
 
 bool find_memory(Transfer& transfer) {
   if (transfer.chunk.address != nullptr || transfer.slot != nullptr) return true;
+  if (transfer.job->staged_in_flight >= transfer.job->settings.staged_bytes_in_flight) return false;
   transfer.slot = transfer.job->slots->take(transfer.chunk.route != Route::Buffered);
   return transfer.slot != nullptr;
 }
@@ -264,6 +265,7 @@ void Scheduler::submit(Transfer& transfer) {
   transfer.on_ring =
       transfer.job->report.queue == Queue::Uring && !(transfer.cached && parts_.pool != nullptr);
   ++reads_in_flight_;
+  if (chunk.route == Route::Staged) transfer.job->staged_in_flight += transfer.length;
   if (transfer.is_plain_copy()) {
     ++copies_in_flight_;
   } else {
@@ -275,6 +277,7 @@ void Scheduler::submit(Transfer& transfer) {
 
 void Scheduler::leave_flight(const Transfer& transfer) {
   --reads_in_flight_;
+  if (transfer.chunk.route == Route::Staged) transfer.job->staged_in_flight -= transfer.length;
   if (transfer.is_plain_copy()) {
     --copies_in_flight_;
   } else {

@@ -58,6 +58,15 @@ Result<Settings> Settings::from(const Options& options, uint32_t cores) {
   if (options.depth != 0) settings.depth = options.depth;
   settings.bytes_in_flight =
       options.depth != 0 ? UINT64_MAX : std::max<uint64_t>(settings.bytes_in_flight, two_chunks);
+  // Smaller chunks are still in the CPU's cache when they are copied, but can't keep many cores copying.
+  if (options.chunk_bytes == 0 && settings.cores <= 8) settings.staged_chunk_bytes = 1 << 20;
+  // Only half of a load's slots are read into at once: a virtual drive may complete all that it has
+  // together, and would idle while that is copied.
+  if (options.depth == 0) {
+    const uint64_t slots = settings.staging_bytes / settings.chunk_bytes;
+    settings.staged_bytes_in_flight = std::max<uint64_t>(slots * 3 / 8, 1) *
+                                      std::min<uint64_t>(settings.staged_chunk_bytes, settings.chunk_bytes);
+  }
   return settings;
 }
 

@@ -19,6 +19,8 @@ struct Settings {
   size_t staging_bytes = 0;
   uint32_t cores = 1;                     // How many threads are worth giving work that never blocks.
   uint64_t bytes_in_flight = UINT64_MAX;  // No read starts while the drive has this many.
+  uint64_t staged_chunk_bytes = UINT64_MAX;
+  uint64_t staged_bytes_in_flight = UINT64_MAX;  // For each load.
 };
 
 uint32_t usable_cores();

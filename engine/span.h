@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <weightlift/sink.h>
+#include <weightlift/read.h>
 
 namespace weightlift::detail {
 
@@ -21,7 +21,7 @@ struct Span {
   std::byte* memory = nullptr;  // Null for a sink.
   Sink* sink = nullptr;
   uint64_t sink_offset = 0;
-  bool pinnable = true;
+  MemoryHint hint = MemoryHint::HugePages;  // What it is taken for. Only huge pages are read in place.
 
   size_t first_member = 0;  // Where its reads start in Batch::members.
 

@@ -60,6 +60,23 @@ TEST_P(Loading, AWindowAtAnyOffsetLandsInPlaceInANewBuffer) {
   }
 }
 
+TEST_P(Loading, ALargeLoadIsStagedUnlessThePagesAreKnownToBeHuge) {
+  constexpr size_t kSize = 16 << 20;
+  const ScratchFile scratch(kSize);
+  Engine engine = make_engine();
+  const auto in_place = [&](MemoryHint hint, Cache cache) {
+    Guarded memory(kSize);
+    const Report report = must(engine.load(scratch.open(), memory.destination(hint), {.cache = cache}));
+    EXPECT_TRUE(memory.holds(scratch.content()));
+    EXPECT_EQ(report.bytes_buffered, 0U);
+    return report.bytes_in_place;
+  };
+  EXPECT_EQ(in_place(MemoryHint::Unknown, Cache::Auto), 0U);
+  EXPECT_EQ(in_place(MemoryHint::HugePages, Cache::Auto), kSize);
+  EXPECT_EQ(in_place(MemoryHint::Unknown, Cache::Direct), kSize);
+  EXPECT_EQ(must(engine.load(scratch.open())).report.bytes_in_place, kSize);
+}
+
 TEST_P(Loading, RandomBatchesOverManyFiles) {
   const ScratchFile a(400'001, 1);
   const ScratchFile b(128 << 10, 2);

@@ -17,9 +17,10 @@ using detail::Routes;
 using detail::Span;
 
 std::vector<Chunk> cut(const Batch& batch, const Routes& routes, uint64_t chunk_bytes,
-                       Order order = Order::File) {
+                       Order order = Order::File, uint64_t staged_bytes = UINT64_MAX) {
   std::vector<Chunk> chunks;
-  for (Plan plan(batch.spans, order, chunk_bytes); !plan.done();) chunks.push_back(plan.next(routes));
+  for (Plan plan(batch.spans, order, chunk_bytes, staged_bytes); !plan.done();)
+    chunks.push_back(plan.next(routes));
   return chunks;
 }
 
@@ -91,7 +92,8 @@ TEST_F(PlanTest, CoversEveryByteOnceAndNothingElse) {
     const Batch batch = must(Batch::from(random.reads, {.order = order}));
 
     uint64_t delivered = 0;
-    for (const Chunk& chunk : cut(batch, routes, chunk_bytes, order)) {
+    for (const Chunk& chunk :
+         cut(batch, routes, chunk_bytes, order, dice.among<uint64_t>({8192, UINT64_MAX}))) {
       ASSERT_NO_FATAL_FAILURE(check_shape(chunk, routes, chunk_bytes));
       const size_t read = batch.members[batch.spans[chunk.pieces.front().span].first_member].read;
       delivered += carry_out(chunk, batch, files[random.wanted[read].file].content);

@@ -64,7 +64,9 @@ struct World {
             1,
             chunk * dice.between(2, 6),
             dice.among<uint32_t>({1, 4}),
-            dice.among<uint64_t>({2 * chunk, UINT64_MAX})};
+            dice.among<uint64_t>({2 * chunk, UINT64_MAX}),
+            dice.among<uint64_t>({chunk / 2, chunk}),
+            dice.among<uint64_t>({chunk, UINT64_MAX})};
   }
 
   Dice dice;

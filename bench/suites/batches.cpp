@@ -28,15 +28,13 @@ Mode shuffled_batch(const Subject& subject, size_t reads) {
   }
   std::shuffle(extents.begin(), extents.end(), random);
 
-  const auto load = [extents](const Subject& from, std::span<std::byte> into) -> Delivery {
+  const auto load = [extents](const Subject& from, Memory into) -> Delivery {
     const File file = from.open_file();
     std::vector<Read> batch;
     batch.reserve(extents.size());
     for (const Extent& extent : extents) {
-      batch.push_back({file,
-                       extent.offset,
-                       extent.length,
-                       {&into[static_cast<size_t>(extent.offset)], static_cast<size_t>(extent.length)}});
+      batch.push_back({file, extent.offset, extent.length,
+                       into.part(static_cast<size_t>(extent.offset), static_cast<size_t>(extent.length))});
     }
     load_batch(batch);
     return {into, nullptr};
@@ -46,14 +44,14 @@ Mode shuffled_batch(const Subject& subject, size_t reads) {
 
 Mode column_batch(size_t row_bytes, size_t columns) {
   const size_t width = row_bytes / columns;
-  const auto load = [=](const Subject& from, std::span<std::byte> into) -> Delivery {
+  const auto load = [=](const Subject& from, Memory into) -> Delivery {
     const File file = from.open_file();
     const size_t rows = into.size() / row_bytes;
     std::vector<Read> batch;
     batch.reserve(columns);
     for (size_t column = 0; column < columns; ++column) {
       batch.push_back(
-          {file, column * width, width, {&into[column * width * rows], width * rows}, {rows, row_bytes}});
+          {file, column * width, width, into.part(column * width * rows, width * rows), {rows, row_bytes}});
     }
     load_batch(batch);
     const auto unpack = [=] {

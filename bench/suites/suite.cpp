@@ -17,13 +17,13 @@ const Subject& subject_of(uint64_t bytes) {
   return subjects.try_emplace(bytes, file.path(), bytes).first->second;
 }
 
-std::span<std::byte> touched_memory(uint64_t bytes) {
+Memory touched_memory(uint64_t bytes) {
   static Buffer buffer;
   if (buffer.size() < bytes) {
     buffer = must(Buffer::allocate(bytes));
     std::memset(buffer.data(), 1, buffer.size());
   }
-  return {buffer.data(), static_cast<size_t>(bytes)};
+  return {{buffer.data(), static_cast<size_t>(bytes)}, MemoryHint::HugePages};
 }
 
 benchmark::internal::Benchmark* add_benchmark(const std::string& name,

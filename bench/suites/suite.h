@@ -7,7 +7,7 @@
 
 #include <benchmark/benchmark.h>
 
-#include "subject.h"
+#include "modes.h"
 
 namespace weightlift::bench {
 
@@ -17,7 +17,7 @@ inline constexpr uint64_t kTwoGiB = uint64_t{2} << 30;
 const Subject& subject_of(uint64_t bytes);
 
 // `bytes` of huge pages that have been written, the same for every benchmark.
-std::span<std::byte> touched_memory(uint64_t bytes);
+Memory touched_memory(uint64_t bytes);
 
 // Registers a benchmark that times its own iterations. If it throws, it is shown as an error, with the
 // reason.

@@ -21,7 +21,7 @@ void add_case(const std::string& name, uint64_t bytes, CacheState cache, View vi
     const Mode mode = make_mode(subject);
     Series series;
     while (state.KeepRunning()) {
-      const auto into = view == View::Touched ? touched_memory(bytes) : std::span<std::byte>();
+      const auto into = view == View::Touched ? touched_memory(bytes) : Memory();
       state.SetIterationTime(run_trial(subject, mode, cache, into, series));
     }
     state.counters["GB/s"] = median(series.bytes_per_second) / 1e9;

@@ -34,7 +34,7 @@ double seconds_since(Clock::time_point start) {
 struct Entrant {
   std::string label;
   Mode mode;
-  std::span<std::byte> into{};
+  Memory into{};
   uint64_t bytes = kTwoGiB;
 };
 
@@ -113,17 +113,20 @@ void callers_memory(benchmark::State& state) {
 
 void cpu(benchmark::State& state) {
   const auto memory = touched_memory(kTwoGiB);
-  const Race race(state, CacheState::Cold,
-                  {{"auto", mode_named("auto"), memory}, {"read", mode_named("read"), memory}});
-  state.counters["read/auto_cpu"] =
-      median_ratio(race["read"].cpu_seconds_per_gb, race["auto"].cpu_seconds_per_gb);
+  const Race race(
+      state, CacheState::Cold,
+      {{"auto", mode_named("auto"), memory}, {"read-touched", mode_named("read"), memory}, fresh("read")});
+  state.counters["auto_cpu_s/GB"] = median(race["auto"].cpu_seconds_per_gb);
+  for (const std::string read : {"read", "read-touched"})
+    state.counters[read + "/auto_cpu"] =
+        median_ratio(race[read].cpu_seconds_per_gb, race["auto"].cpu_seconds_per_gb);
 }
 
 // `auto` against some other modes, in both views.
 void add_rivals(const std::string& name, CacheState cache, const std::vector<std::string>& rivals) {
   for (const bool touched : {false, true}) {
     add_benchmark(name + (touched ? "/touched" : "/fresh"), [=](benchmark::State& state) {
-      const auto into = touched ? touched_memory(kTwoGiB) : std::span<std::byte>();
+      const auto into = touched ? touched_memory(kTwoGiB) : Memory();
       std::vector<Entrant> entrants{{"auto", mode_named("auto"), into}};
       for (const std::string& rival : rivals) entrants.push_back({rival, mode_named(rival), into});
       Race(state, cache, entrants).show_ratios("auto", rivals);
@@ -136,19 +139,21 @@ void many_reads(benchmark::State& state) {
   const auto memory = touched_memory(kBytes + 1);
   const Mode many = shuffled_batch(subject_of(kBytes), 100'000);
   const Race race(state, CacheState::Cold,
-                  {{"one", mode_named("auto"), memory.first(kBytes), kBytes},
-                   {"many", many, memory.first(kBytes), kBytes},
+                  {{"one", mode_named("auto"), touched_memory(kBytes), kBytes},
+                   {"many", many, touched_memory(kBytes), kBytes},
+                   {"one-odd", mode_named("auto"), memory.last(kBytes), kBytes},
                    {"many-odd", many, memory.last(kBytes), kBytes}});
-  for (const char* label : {"many", "many-odd"}) race.show_ratios(label, {"one"});
+  race.show_ratios("many", {"one"});
+  race.show_ratios("many-odd", {"one-odd"});
 }
 
 void scaling(benchmark::State& state) {
   constexpr uint64_t kTenth = kTwoGiB / 10;
   const auto memory = touched_memory(kTwoGiB);
   const Race race(state, CacheState::Cold,
-                  {{"size", mode_named("auto"), memory.first(kTenth), kTenth},
+                  {{"size", mode_named("auto"), touched_memory(kTenth), kTenth},
                    {"size-10x", mode_named("auto"), memory},
-                   {"reads", shuffled_batch(subject_of(kTenth), 20'000), memory.first(kTenth), kTenth},
+                   {"reads", shuffled_batch(subject_of(kTenth), 20'000), touched_memory(kTenth), kTenth},
                    {"reads-10x", shuffled_batch(subject_of(kTwoGiB), 200'000), memory}});
   for (const std::string label : {"size", "reads"}) {
     const Series& large = race[label + "-10x"];
@@ -216,7 +221,7 @@ void urgent(benchmark::State& state) {
   std::vector<double> idle;
   std::vector<double> busy;
   while (state.KeepRunning()) {
-    const Load bulk = must(engine.submit({{file, 0, kTwoGiB, {bulk_memory.data(), kTwoGiB}}}));
+    const Load bulk = must(engine.submit({{file, 0, kTwoGiB, bulk_memory.part(0, kTwoGiB)}}));
     while (bulk.progress().bytes_done < kTwoGiB / 10 * 9 && !bulk.wait_for({})) busy.push_back(time_batch());
     state.SetIterationTime(must(bulk.wait()).seconds);
     subject.verify(bulk_memory, "the bulk load");

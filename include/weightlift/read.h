@@ -13,7 +13,10 @@ namespace weightlift {
 
 /// What the caller knows of its own memory. A wrong hint costs time, never bytes.
 enum class MemoryHint {
+  /// A large load under Cache::Auto is staged, at the cost of a copy: scattered small pages split each direct
+  /// read into many, which can halve its speed.
   Unknown,
+  HugePages,   ///< Read in place, as into a Buffer.
   Unpinnable,  ///< The kernel can't read into it directly (a mapped dma-buf), so don't try.
 };
 

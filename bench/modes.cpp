@@ -10,21 +10,17 @@
 namespace weightlift::bench {
 namespace {
 
-// The engine's start counts, as it does for a program that loads one model.
+// The engine's start and end count, as they do for a program that loads one model.
 Mode engine_mode(std::string name, const Options& options, Cache cache) {
   const auto load = [=](const Subject& subject, Memory into) -> Delivery {
-    struct Owner {
-      Engine engine;
-      Buffer buffer;
-    };
-    const auto owner = std::make_shared<Owner>(Owner{must(Engine::create(options)), {}});
+    Engine engine = must(Engine::create(options));
     if (into.empty()) {
-      owner->buffer = must(owner->engine.load(subject.open_file(), {.cache = cache})).buffer;
-      into = std::span(owner->buffer.data(), owner->buffer.size());
-    } else {
-      must(owner->engine.load(subject.open_file(), into.part(0, into.size()), {.cache = cache}));
+      const auto buffer =
+          std::make_shared<Buffer>(must(engine.load(subject.open_file(), {.cache = cache})).buffer);
+      return {{buffer->data(), buffer->size()}, buffer};
     }
-    return {into, owner};
+    must(engine.load(subject.open_file(), into.part(0, into.size()), {.cache = cache}));
+    return {into, nullptr};
   };
   return {.name = std::move(name), .load = load, .queue = options.queue, .cache = cache};
 }

@@ -23,11 +23,11 @@ struct Tuning {
   double cpu_seconds_per_gb = 0;
 };
 
-// The first candidate is what the defaults come to for a large file. Of so many noisy figures one is always
+// The first candidate is the defaults. Of so many noisy figures one is always
 // highest, so another must beat it in every round, and by a tenth at the median.
 Tuning best_tuning(const Subject& subject, const Mode& mode, size_t rounds,
                    const std::function<void()>& on_run) {
-  const std::vector<Tuning> candidates{{2 << 20, 16}, {512 << 10, 16}, {512 << 10, 64}, {2 << 20, 4},
+  const std::vector<Tuning> candidates{{0, 0},        {512 << 10, 16}, {512 << 10, 64}, {2 << 20, 4},
                                        {2 << 20, 64}, {8 << 20, 4},    {8 << 20, 16}};
   std::vector<Series> series(candidates.size());
   for (size_t round = 0; round < rounds; ++round) {

@@ -35,9 +35,10 @@ void cut_ahead(Job& job, size_t most_prefaults, const std::function<void(Transfe
     Transfer& transfer = *cut_chunk(job).release();  // It lives until the scheduler retires it.
     ++job.transfers;
     (transfer.is_plain_copy() ? job.set_aside : job.upcoming).push(transfer);
+    // Only Cache::Auto calls mincore, which some sandboxes kill for.
     const Chunk& chunk = transfer.chunk;
     if (chunk.route == Route::InPlace && chunk.length >= kShortestPrefault &&
-        !is_resident(chunk.address + chunk.length / 2)) {
+        !(job.options.cache == Cache::Auto && is_resident(chunk.address + chunk.length / 2))) {
       --most_prefaults;
       prefault(transfer);
     }

@@ -217,8 +217,12 @@ bool Scheduler::start_read(Job& job) {
     leave_ring(job, parts_.ring->failure(), parts_.pool != nullptr);
   }
   if (job.failed()) return false;
-  if (has_room_on_drive() && start_from_drive(job)) return true;
-  if (job.failed() || job.set_aside.empty() || !has_room_for_copy()) return false;
+  // Copies come first, since they never fill the depth; unless that is 1, and then the earlier chunk does.
+  const bool can_copy = !job.set_aside.empty() && has_room_for_copy();
+  const bool drive_first = !can_copy || (parts_.settings.depth == 1 && !job.upcoming.empty() &&
+                                         job.upcoming.front()->sequence < job.set_aside.front()->sequence);
+  if (drive_first && has_room_on_drive() && start_from_drive(job)) return true;
+  if (job.failed() || !can_copy) return false;
   submit(*job.set_aside.pop());
   return true;
 }

@@ -25,10 +25,12 @@ std::byte* Slots::take(bool for_direct_read) {
     if (starts_trial) trial_ = Trial::Running;
     slot = loan_->take();
   } else {
-    // A load gets three quarters of what others have left. The last slot is only ever a load's first, and
-    // never one that may stall, so that stalled sinks can't stop loads into memory.
+    // A load gets three quarters of what others have left. The last slot is kept for when all the rest may be
+    // stalled, and only for a load that can't stall, so that sinks never stop loads into memory.
     const size_t free = engine_ring_.free_slots();
-    if (free > 1 ? held_ < 3 * free : held_ == 0 && !may_stall_) slot = engine_ring_.take();
+    if (free > 1 ? held_ < 3 * free : !may_stall_ && engine_ring_.out_briefly == 0)
+      slot = engine_ring_.take();
+    if (slot != nullptr && !may_stall_) ++engine_ring_.out_briefly;
   }
   if (slot != nullptr) ++held_;
   return slot;
@@ -36,6 +38,7 @@ std::byte* Slots::take(bool for_direct_read) {
 
 void Slots::give_back(std::byte* slot) {
   --held_;
+  if (!may_stall_) --engine_ring_.out_briefly;
   if (on_trial()) trial_ = Trial::Due;  // It ended with no verdict.
   (loan_ ? *loan_ : engine_ring_).give_back(slot);
 }

@@ -25,6 +25,8 @@ class StagingRing {
 
   void give_back(std::byte* slot) { free_.push_back(slot); }
 
+  size_t out_briefly = 0;  // How many slots are with loads that can't stall. Kept by Slots.
+
  private:
   std::vector<std::byte*> free_;
 };

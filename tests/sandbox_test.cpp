@@ -117,6 +117,16 @@ TEST_F(Sandbox, ThePoolMakesNoUringCall) {
   }));
 }
 
+TEST_F(Sandbox, ANamedCachePolicyNeverAsksWhatIsCached) {
+  EXPECT_TRUE(passes_in_child([&] {
+    constexpr long kCachestat = 451;
+    refuse_calls({SYS_mincore, kCachestat, SYS_preadv2, SYS_getrusage}, kKill);
+    Engine engine = must(Engine::create());
+    for (const Cache cache : {Cache::Direct, Cache::Buffered})
+      EXPECT_TRUE(engine.load(scratch_.open(), {.cache = cache}));
+  }));
+}
+
 #ifdef WEIGHTLIFT_ANDROID_POLICY
 TEST_F(Sandbox, AnAndroidBuildMakesNoCallThatKillsAnApp) {
   EXPECT_TRUE(passes_in_child([&] {

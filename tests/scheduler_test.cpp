@@ -135,6 +135,33 @@ TEST_F(SchedulerTest, AHigherPriorityOvertakes) {
                                   [&](const Submitted& read) { return read.job == urgent; }));
 }
 
+TEST_F(SchedulerTest, CachedChunksDoNotWaitForTheDrive) {
+  Guarded misaligned(kSize, 1);
+  must(simulator_.load({whole({.content = content_, .cached_to = 10 * kChunk}, misaligned.destination())}));
+  EXPECT_TRUE(misaligned.holds(content_));
+  const auto& log = simulator_.log;
+  const auto is_copy = [](const Submitted& read) { return read.offset < 10 * kChunk; };
+  EXPECT_LT(std::find_if_not(log.begin(), log.end(), is_copy) - log.begin(), 4) << "nor the drive for them";
+  EXPECT_EQ(std::count_if(log.end() - 5, log.end(), is_copy), 0);
+}
+
+TEST_F(SchedulerTest, AnUrgentSinkGetsASlotFromLoadsThatHoldThemAll) {
+  Simulator tight(dice_, Queue::Auto, {kChunk, kDepth, 1, 2 * kChunk});
+  const File file = tight.add_file({.content = content_}).file;
+  std::vector<Guarded> bulk(2, Guarded(kSize + 4096));
+  for (Guarded& memory : bulk)
+    must(tight.submit({{file, 0, kSize, memory.destination(MemoryHint::Unpinnable)}}));
+  tight.tick();
+  tight.log.clear();
+  MemorySink sink;
+  sink.memory = {memory_.data(), kSize};
+  const detail::Job* urgent = must(tight.submit({{file, 0, kChunk, sink}}, {.priority = Priority::High}));
+  tight.run();
+  const auto first = std::find_if(tight.log.begin(), tight.log.end(),
+                                  [&](const Submitted& read) { return read.job == urgent; });
+  EXPECT_LE(first - tight.log.begin(), 2);
+}
+
 TEST_F(SchedulerTest, EqualPrioritiesTakeTurns) {
   Guarded other(kSize);
   must(simulator_.submit({whole({.content = content_}, memory_.destination())}));

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <random>
 #include <thread>
@@ -206,6 +207,7 @@ void urgent(benchmark::State& state) {
   Buffer memory = must(Buffer::allocate(kReads * kRead));
   Engine engine = must(Engine::create());
   std::mt19937_64 random(1);
+  std::vector<Read> last_reads;
   const auto time_batch = [&] {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));  // The bulk load refills the drive's queue.
     std::vector<Read> reads;
@@ -214,7 +216,9 @@ void urgent(benchmark::State& state) {
       reads.push_back({file, random() % (kTwoGiB / kRead) * kRead, kRead, {memory, i * kRead}});
     const Clock::time_point start = Clock::now();
     must(must(engine.submit(reads, {.priority = Priority::High})).wait());
-    return seconds_since(start);
+    const double seconds = seconds_since(start);
+    last_reads = reads;
+    return seconds;
   };
   reach(subject, CacheState::Cold);
   time_batch();
@@ -225,6 +229,10 @@ void urgent(benchmark::State& state) {
     while (bulk.progress().bytes_done < kTwoGiB / 10 * 9 && !bulk.wait_for({})) busy.push_back(time_batch());
     state.SetIterationTime(must(bulk.wait()).seconds);
     subject.verify(bulk_memory, "the bulk load");
+    for (size_t i = 0; i < kReads; ++i) {
+      if (std::memcmp(memory.data() + i * kRead, &bulk_memory[last_reads[i].offset], kRead) != 0)
+        throw WrongBytes("an urgent read is wrong");
+    }
     while (idle.size() < busy.size()) idle.push_back(time_batch());
   }
   state.counters["batches"] = static_cast<double>(busy.size());

@@ -22,7 +22,7 @@ struct ProfileTable;
 struct ModePerformance {
   double bytes_per_second = 0;
   double cpu_seconds_per_gb = std::numeric_limits<double>::infinity();
-  /// The best that were found, or 0 for a mode that has no such setting.
+  /// The best that were found. 0 if the default was best, or the mode has no such setting.
   size_t chunk_bytes = 0;
   uint32_t depth = 0;
 };
@@ -43,11 +43,12 @@ class Profile {
   /// Looks up a mode by the name that `weightlift bench` gives it. One that is missing counts as the worst.
   ModePerformance find(std::string_view mode) const noexcept;
 
-  /// The settings of the engine's fastest mode, among those on `queue` if that isn't Auto. A profile never
-  /// turns a fallback off: where io_uring was fastest, the queue stays Auto.
+  /// The settings of the engine's fastest mode, among those on `queue` if that isn't Auto. Where io_uring
+  /// was fastest the queue stays Auto, so that it can still fall back.
   Options best_options(Queue queue = Queue::Auto) const noexcept;
 
   /// That mode's cache policy: Buffered where the page cache clearly beat direct reads, and otherwise Auto.
+  /// It is for paths: Buffered fails on a descriptor that has O_DIRECT and can't be opened again.
   Cache best_cache(Queue queue = Queue::Auto) const noexcept;
 
  private:

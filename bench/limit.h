@@ -20,7 +20,8 @@ class Limit {
   const char* tool() const { return fio_.value_or(false) ? "fio" : "discard"; }
   // In MiB, by the median over the rounds.
   uint32_t best_depth() const;
-  // In each round.
+  // In each round, at that depth or at one of 8, 32 and 128.
+  const std::vector<double>& bytes_per_second(uint32_t depth) const { return speeds_.at(depth); }
   const std::vector<double>& bytes_per_second() const { return speeds_.at(best_depth()); }
 
  private:

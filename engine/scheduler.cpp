@@ -250,11 +250,11 @@ bool Scheduler::has_room_on_drive() const {
   return reads_in_flight_ < parts_.settings.depth && bytes_in_flight_ < parts_.settings.bytes_in_flight;
 }
 
-// Two for each core, so that a thread finds its next chunk waiting.
+// Several for each core, so that a thread finds its next chunk waiting.
 bool Scheduler::has_room_for_copy() const {
   const Settings& settings = parts_.settings;
   return reads_in_flight_ < settings.depth &&
-         copies_in_flight_ < std::min(2 * settings.cores, (settings.depth + 1) / 2);
+         copies_in_flight_ < std::min(4 * settings.cores, (settings.depth + 1) / 2);
 }
 
 void Scheduler::submit(Transfer& transfer) {
@@ -265,9 +265,7 @@ void Scheduler::submit(Transfer& transfer) {
   transfer.offset = chunk.offset + transfer.done;
   transfer.address = (chunk.address != nullptr ? chunk.address : transfer.slot) + transfer.done;
   transfer.length = static_cast<uint32_t>(chunk.length - transfer.done);
-  // A ring starts a second worker only when the first one sleeps, so it would copy on one core.
-  transfer.on_ring =
-      transfer.job->report.queue == Queue::Uring && !(transfer.cached && parts_.pool != nullptr);
+  transfer.on_ring = transfer.job->report.queue == Queue::Uring;
   ++reads_in_flight_;
   if (chunk.route == Route::Staged) transfer.job->staged_in_flight += transfer.length;
   if (transfer.is_plain_copy()) {

@@ -210,7 +210,7 @@ class Client {
       if (read.job != job_) continue;
       EXPECT_FALSE(read.direct && options_.cache == Cache::Buffered);
       EXPECT_FALSE(!read.direct && options_.cache == Cache::Direct && read.length >= 2U * 16384);
-      EXPECT_TRUE(read.on_ring || !read.direct || report.queue == Queue::Pool);
+      EXPECT_TRUE(read.on_ring || report.queue == Queue::Pool);
     }
   }
 

@@ -63,6 +63,7 @@ class Race {
     for (size_t round = 0; state.KeepRunning(); ++round) state.SetIterationTime(run_round(round));
     if (against_limit) {
       series_["limit"].bytes_per_second = limit.bytes_per_second();
+      series_["limit32"].bytes_per_second = limit.bytes_per_second(32);  // As much in flight as we have.
       state.SetLabel(std::string("limit: ") + limit.tool() + " at depth " +
                      std::to_string(limit.best_depth()));
     }
@@ -87,7 +88,7 @@ void cold(benchmark::State& state) {
   const Race race(state, CacheState::Cold, {fresh("auto"), fresh("uring-direct"), fresh("pool-direct")},
                   true);
   for (const std::string mode : {"auto", "uring-direct", "pool-direct"}) {
-    race.show_ratios(mode, {"limit"});
+    race.show_ratios(mode, {"limit", "limit32"});
     state.counters[mode + "_most_extra_MiB"] = (quantile(race[mode].peak_bytes, 1) - kTwoGiB) / kMiB;
     state.counters[mode + "_most_cached_%"] = 100 * quantile(race[mode].cached_share, 1);
   }
@@ -245,7 +246,7 @@ void urgent(benchmark::State& state) {
 }  // namespace
 
 void add_targets() {
-  add_benchmark("targets/cold/limit", cold)->Iterations(15);
+  add_benchmark("targets/cold/limit", cold)->Iterations(21);
   add_benchmark("targets/cold/baselines", cold_baselines)->Iterations(kRounds);
   add_benchmark("targets/callers_memory", callers_memory)->Iterations(kRounds);
   add_benchmark("targets/cpu", cpu)->Iterations(kRounds);

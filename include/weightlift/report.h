@@ -21,8 +21,7 @@ struct Report {
   /// Bytes read from the files, with gaps, padding and repeats.
   uint64_t bytes_read = 0;
 
-  /// Where reads from the drive went: Uring, or Pool if the load began there or moved there. Under
-  /// Queue::Auto threads copy what is cached either way.
+  /// Uring, or Pool if the load began there or moved there. A small cached load may have needed neither.
   Queue queue = Queue::Pool;
 
   /// From submission to the end.

@@ -103,6 +103,7 @@ text {{ font: 12px sans-serif; fill: #222 }}
 .title {{ font-size: 16px; font-weight: bold }} .view {{ font-size: 14px; font-weight: bold }}
 .state {{ font-weight: bold; fill: #555 }} .mode {{ text-anchor: end }} .note {{ fill: #666 }}
 .baseline {{ fill: #b4b9c0 }} .ours {{ fill: #93bbe3 }} .auto {{ fill: #2272c3 }}
+.value {{ stroke: #fff; stroke-width: 4; paint-order: stroke }}
 .axis {{ stroke: #888 }} .spread {{ stroke: #222 }} .limit {{ stroke: #e08a3c; stroke-dasharray: 3 3 }}
 </style>
 <rect width='100%' height='100%' fill='#fff'/>

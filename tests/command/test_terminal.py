@@ -1,12 +1,14 @@
 """The progress bar, and what happens to a load in mid-flight."""
 
 import contextlib
+import mmap
 import os
 import pty
 import signal
 import subprocess
 import time
 import unittest
+from pathlib import Path
 
 from harness import WEIGHTLIFT, CommandTest
 
@@ -81,7 +83,8 @@ class InMidFlight(CommandTest):
         os.truncate(self.model, 2 << 30)
         old = self.cold_file("old", b"precious")
         process = self.start([WEIGHTLIFT, "load", self.model, "--output", old])
-        self.wait_until(lambda: len(os.listdir(f"/proc/{process.pid}/task")) > 1)  # The engine is running.
+        memory = Path(f"/proc/{process.pid}/statm")
+        self.wait_until(lambda: int(memory.read_text().split()[1]) * mmap.PAGESIZE > 128 << 20)
         process.send_signal(signal.SIGINT)
         self.assertEqual(process.communicate(timeout=60), (b"", b"weightlift: cancelled\n"))
         self.assertEqual(process.returncode, -signal.SIGINT)

@@ -51,10 +51,10 @@ class Contest {
   void run_round(const OnProgress& on_progress) {
     on_progress(0, "the drive's limit");
     run_limit();
-    std::vector<Cell*> order;
-    for (Cell& cell : cells_) order.push_back(&cell);
+    std::vector<Cell*> order(cells_.size());
+    std::transform(cells_.begin(), cells_.end(), order.begin(), [](Cell& cell) { return &cell; });
     std::shuffle(order.begin(), order.end(), random_);
-    std::stable_sort(order.begin(), order.end(), [](Cell* a, Cell* b) { return a->state < b->state; });
+    std::sort(order.begin(), order.end(), [](Cell* a, Cell* b) { return a->state < b->state; });
     for (size_t i = 0; i < order.size(); ++i) {
       on_progress(static_cast<double>(i) / static_cast<double>(order.size()),
                   fmt::format("{}, {}", name_of(order[i]->state), order[i]->mode->name));

@@ -38,7 +38,7 @@ void cut_ahead(Job& job, size_t most_prefaults, const std::function<void(Transfe
     // Only Cache::Auto calls mincore, which some sandboxes kill for.
     const Chunk& chunk = transfer.chunk;
     if (chunk.route == Route::InPlace && chunk.length >= kShortestPrefault &&
-        !(job.options.cache == Cache::Auto && is_resident(chunk.address + chunk.length / 2))) {
+        (job.options.cache != Cache::Auto || !is_resident(chunk.address + chunk.length / 2))) {
       --most_prefaults;
       prefault(transfer);
     }

@@ -12,8 +12,8 @@ constexpr uint64_t kGiB = 1 << 30;
 
 Destination at(uint64_t offset) {
   constexpr uintptr_t kNeverTouched = 1U << 30;
-  return {reinterpret_cast<void*>(kNeverTouched + offset), SIZE_MAX,
-          MemoryHint::HugePages};  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return {reinterpret_cast<void*>(kNeverTouched + offset), SIZE_MAX, MemoryHint::HugePages};
 }
 
 TEST(Defaults, FillAFastDriveInPlaceAndStaged) {

@@ -11,6 +11,7 @@
 #include <random>
 #include <thread>
 
+#include <fmt/format.h>
 #include <weightlift/engine.h>
 
 #include "check.h"
@@ -74,7 +75,7 @@ class Race {
 
   void show_ratios(const std::string& label, const std::vector<std::string>& others) const {
     for (const std::string& other : others) {
-      state_.counters[label + "/" + other] =
+      state_.counters[fmt::format("{}/{}", label, other)] =
           median_ratio((*this)[label].bytes_per_second, (*this)[other].bytes_per_second);
     }
   }

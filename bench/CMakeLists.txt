@@ -7,15 +7,25 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 add_library(weightlift_bench STATIC
   subject.cpp page_cache.cpp temporary_file.cpp
   modes.cpp baselines.cpp limit.cpp fio.cpp
-  meter.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp)
+  meter.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp
+  devices/opencl_memory.cpp devices/cuda_memory.cpp)
 target_compile_features(weightlift_bench PUBLIC cxx_std_20)
 target_include_directories(weightlift_bench PUBLIC .)
 target_include_directories(weightlift_bench SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(weightlift_bench
   PUBLIC weightlift::core fmt::fmt PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
 
+foreach(sink IN ITEMS opencl cuda)
+  if(TARGET weightlift::${sink})
+    string(TOUPPER WEIGHTLIFT_HAS_${sink} macro)
+    target_compile_definitions(weightlift_bench PRIVATE ${macro})
+    target_link_libraries(weightlift_bench PRIVATE weightlift::${sink} weightlift_${sink}_headers)
+  endif()
+endforeach()
+
 if(WEIGHTLIFT_BUILD_BENCH)
   find_package(benchmark REQUIRED)
-  add_executable(weightlift-benchmarks suites/suite.cpp suites/batches.cpp suites/sweeps.cpp suites/targets.cpp)
+  add_executable(weightlift-benchmarks
+    suites/suite.cpp suites/batches.cpp suites/race.cpp suites/sweeps.cpp suites/targets.cpp suites/devices.cpp)
   target_link_libraries(weightlift-benchmarks PRIVATE weightlift_bench benchmark::benchmark)
 endif()

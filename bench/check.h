@@ -22,6 +22,11 @@ T must(Result<T> result) {
   return std::move(*result);
 }
 
+template <>
+inline void must(Result<void> result) {
+  if (!result) throw std::runtime_error(result.error().message());
+}
+
 // Throws "can't <action>: <errno's text>" unless `succeeded`.
 inline void require(bool succeeded, const char* action, const std::string& path) {
   if (succeeded) return;

@@ -30,7 +30,7 @@ struct Memory : std::span<std::byte> {
 struct Delivery {
   std::span<const std::byte> bytes;
   std::shared_ptr<void> owner;
-  std::function<void()> put_in_file_order{};  // Set if they arrive in another.
+  std::function<void()> collect{};  // Set if they arrive elsewhere, or in another order: it puts them there.
 };
 
 // One way to load a file, from opening it on. It throws if it can't be had here.

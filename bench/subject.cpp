@@ -53,8 +53,9 @@ std::optional<std::string> Subject::prepare(CacheState state) const {
 
   std::optional<double> share = cached_share();
   const double tolerance = state == CacheState::Half ? 0.05 : 0.01;
-  // Readahead that is still under way, and a large folio that straddles the middle, escape the first try.
-  if (share && *share > wanted + tolerance) {
+  // Readahead that is still under way, and a large folio that straddles the middle, escape the first try. And
+  // a kernel may reclaim idle pages at any moment.
+  if (share && std::abs(*share - wanted) > tolerance) {
     read_through(size_, false);
     evict_from(0);
     const UniqueFd exact = open_descriptor();

@@ -30,7 +30,7 @@ double run_trial(const Subject& subject, const Mode& mode, CacheState state, Mem
   const Cost cost = meter.read();
 
   series.cached_share.push_back(subject.cached_share().value_or(0));
-  if (delivery.put_in_file_order) delivery.put_in_file_order();
+  if (delivery.collect) delivery.collect();
   subject.verify(delivery.bytes, mode.name);
   series.add(subject.size(), cost);
   return cost.seconds;

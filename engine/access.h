@@ -30,12 +30,16 @@ struct Access {
     Sink* sink;
     uint64_t size;
     uint64_t offset;
-    MemoryHint hint;
   };
   static Place place(const Destination& to) {
-    return {to.data_, to.sink_, to.sink_ != nullptr ? to.sink_->size() : to.size_, to.offset_, to.hint_};
+    return {to.data_, to.sink_, to.sink_ != nullptr ? to.sink_->size() : to.size_, to.offset_};
   }
   static const std::shared_ptr<BufferPart>& part(const Destination& to) { return to.buffer_; }
+  static MemoryHint hint(const Destination& to) { return to.hint_; }
+  static std::optional<int> dma_buf(const Destination& to) { return to.dma_buf_; }
+
+  // Null for a fence that was made signaled when memory had run out.
+  static FenceSource* source(const Fence& fence) { return fence.source_.get(); }
 };
 
 }  // namespace weightlift::detail

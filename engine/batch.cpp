@@ -16,18 +16,19 @@ namespace {
 // Staging beats reading into small pages only once copies have later reads to overlap with.
 constexpr uint64_t kFewestBytesWorthStaging = 16 << 20;
 
-// Gives each distinct object the next number.
+// Gives each distinct key the next number.
 class Numbering {
  public:
-  size_t number(const void* object) {
-    if (object != last_) last_number_ = numbers_.try_emplace(object, numbers_.size()).first->second;
-    last_ = object;
+  size_t number(uint64_t key) {
+    if (numbers_.empty() || key != last_)
+      last_number_ = numbers_.try_emplace(key, numbers_.size()).first->second;
+    last_ = key;
     return last_number_;
   }
 
  private:
-  std::unordered_map<const void*, size_t> numbers_;
-  const void* last_ = nullptr;
+  std::unordered_map<uint64_t, size_t> numbers_;
+  uint64_t last_ = 0;
   size_t last_number_ = 0;
 };
 
@@ -78,8 +79,25 @@ Result<Span> to_span(const Read& read) {
               .stride = reach == bytes ? bytes : stride,
               .memory = place.sink != nullptr ? nullptr : place.memory + place.offset,
               .sink = place.sink,
-              .sink_offset = place.offset,
-              .hint = buffer ? MemoryHint::HugePages : place.hint};
+              .sink_offset = place.offset};
+}
+
+// Takes spans of one read each, whose `first_member` is the read's index. Says which to read in place, and
+// gives each dma-buf its bracket.
+void describe_memory(Batch& batch, const std::vector<Read>& reads, bool stage_unknown_memory) {
+  Numbering dma_bufs;
+  for (Span& span : batch.spans) {
+    const Destination& destination = reads[span.first_member].destination;
+    const MemoryHint hint = Access::hint(destination);
+    span.in_place = hint == MemoryHint::HugePages || (hint == MemoryHint::Unknown && !stage_unknown_memory);
+
+    const std::optional<int> fd = Access::dma_buf(destination);
+    if (!fd) continue;
+    span.bracket = static_cast<uint32_t>(dma_bufs.number(static_cast<uint64_t>(*fd)));
+    if (*span.bracket == batch.brackets.size()) batch.brackets.push_back({.fd = *fd});
+    batch.brackets[*span.bracket].missing += span.bytes;
+    batch.brackets[*span.bracket].reads.push_back(span.first_member);
+  }
 }
 
 // Where the span starts in its sink, or in memory.
@@ -88,9 +106,9 @@ uint64_t target(const Span& span) {
 }
 
 bool adjoins(const Span& before, const Span& after) {
-  return before.source == after.source && before.sink == after.sink && before.hint == after.hint &&
-         !before.strided() && !after.strided() && before.offset + before.bytes == after.offset &&
-         target(before) + before.bytes == target(after);
+  return before.source == after.source && before.sink == after.sink && before.in_place == after.in_place &&
+         before.bracket == after.bracket && !before.strided() && !after.strided() &&
+         before.offset + before.bytes == after.offset && target(before) + before.bytes == target(after);
 }
 
 // Takes spans of one read each, whose `first_member` is the read's index, and joins those that adjoin. An
@@ -156,7 +174,7 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
       if (reads.size() == 1) return span.error();
       return make_error(span.error().code(), 0, FMT_COMPILE("read {}: {}"), index, span.error().message());
     }
-    if (span->sink != nullptr && sinks.number(span->sink) == batch.sinks.size()) {
+    if (span->sink != nullptr && sinks.number(address_of(span->sink)) == batch.sinks.size()) {
       batch.sinks.push_back(span->sink);
     }
     if (span->bytes == 0) {
@@ -164,7 +182,7 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
       continue;
     }
     const auto& file = Access::open_file(read.file);
-    span->source = files.number(file.get());
+    span->source = files.number(address_of(file.get()));
     if (span->source == batch.files.size()) batch.files.push_back(file);
 
     const auto& buffer = Access::part(read.destination);
@@ -174,11 +192,7 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
     batch.spans.push_back(*span);
   }
 
-  if (options.cache != Cache::Auto || batch.bytes < kFewestBytesWorthStaging) {
-    for (Span& span : batch.spans) {
-      if (span.hint == MemoryHint::Unknown) span.hint = MemoryHint::HugePages;
-    }
-  }
+  describe_memory(batch, reads, options.cache == Cache::Auto && batch.bytes >= kFewestBytesWorthStaging);
   if (options.order == Order::File) {
     std::sort(batch.spans.begin(), batch.spans.end(), [](const Span& a, const Span& b) {
       return std::tie(a.source, a.offset, a.first_member) < std::tie(b.source, b.offset, b.first_member);

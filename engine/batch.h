@@ -8,6 +8,7 @@
 #include <weightlift/options.h>
 #include <weightlift/read.h>
 
+#include "dma_buf.h"
 #include "span.h"
 
 namespace weightlift::detail {
@@ -48,6 +49,7 @@ struct Batch {
   // In the order that the reads first name them.
   std::vector<std::shared_ptr<OpenFile>> files;
   std::vector<Sink*> sinks;
+  std::vector<Bracket> brackets;
   std::vector<std::shared_ptr<BufferPart>> buffers;
 };
 

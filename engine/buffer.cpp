@@ -62,6 +62,12 @@ std::byte* Buffer::data() noexcept { return part_ ? part_->data : nullptr; }
 const std::byte* Buffer::data() const noexcept { return part_ ? part_->data : nullptr; }
 size_t Buffer::size() const noexcept { return part_ ? part_->size : 0; }
 
+int Buffer::fd() const noexcept { return part_ ? part_->memory->fd() : -1; }
+
+uint64_t Buffer::fd_offset() const noexcept {
+  return fd() >= 0 ? static_cast<uint64_t>(part_->data - part_->memory->data()) : 0;
+}
+
 Result<std::vector<Buffer>> Buffer::split(const std::vector<Extent>& parts) noexcept {
   return detail::catch_allocation([&]() -> Result<std::vector<Buffer>> {
     if (auto checked = check_parts(parts, size()); !checked) return checked.error();

@@ -114,6 +114,13 @@ void show(Transfer& transfer, Mailbox<Chore>& scheduler) {
   end_write(transfer, scheduler, std::move(seen));
 }
 
+Result<void> open_brackets(Job& job) {
+  for (Bracket& bracket : job.batch.brackets) {
+    if (Result<void> opened = bracket.open(); !opened) return opened;
+  }
+  return {};
+}
+
 Result<void> begin(Job& job) {
   for (Sink* sink : job.batch.sinks) {
     if (Result<void> begun = sink->begin(); !begun) return begun;
@@ -143,6 +150,12 @@ Result<void> finish(const Job& job) {
 
 void perform(Chore& chore, Mailbox<Chore>& scheduler) noexcept {
   switch (chore.kind) {
+    case Chore::Kind::Open:
+      chore.outcome = open_brackets(*chore.job);
+      break;
+    case Chore::Kind::Close:
+      chore.outcome = chore.bracket->close();
+      break;
     case Chore::Kind::Begin:
       chore.outcome = begin(*chore.job);
       break;

@@ -31,6 +31,13 @@ Error forked() noexcept {
           "this engine or load belongs to the parent process: make a new engine after fork"};
 }
 
+Error cannot_start_thread(int error) noexcept {
+  return make_error(
+      ErrorCode::OutOfResources, error,
+      FMT_COMPILE("can't start a thread for the engine ({}): raise the limit on threads (ulimit -u)"),
+      describe(error));
+}
+
 Error bad_alignment(uint64_t alignment) noexcept {
   return make_error(ErrorCode::InvalidArgument, 0, FMT_COMPILE("the alignment is {}: use a power of two"),
                     alignment);

@@ -41,12 +41,17 @@ class AdoptedFence final : public FenceSource {
   }
 
   Result<int> fd() override { return fd_.get(); }
+  int fd_to_poll() const override { return fd_.get(); }
+
+  // A sync_file is readable after an error too.
+  int driver_error() const override {
+    sync_file_info info{};
+    return ioctl(fd_.get(), SYNC_IOC_FILE_INFO, &info) == 0 && info.status < 0 ? -info.status : 0;
+  }
 
  private:
   bool failed(int events) const {
-    if ((events & POLLERR) != 0 || (events & POLLIN) == 0) return true;
-    sync_file_info info{};  // A sync_file is readable after an error too.
-    return ioctl(fd_.get(), SYNC_IOC_FILE_INFO, &info) == 0 && info.status < 0;
+    return (events & POLLERR) != 0 || (events & POLLIN) == 0 || driver_error() != 0;
   }
 
   UniqueFd fd_;
@@ -95,6 +100,17 @@ void LocalFence::signal(bool success) {
   state_.store(success ? FenceState::Signaled : FenceState::Error);
   if (waiter_) signal_sockets(state_.load());
   ended_.notify_all();
+  for (const auto& weak : std::exchange(doorbells_, {})) {
+    if (const auto doorbell = weak.lock()) doorbell->ring();
+  }
+}
+
+void LocalFence::ring_at_end(const std::shared_ptr<Doorbell>& doorbell) {
+  if (in_child()) return;
+  const std::lock_guard lock(mutex_);
+  if (state_.load() != FenceState::Active) return;
+  std::erase_if(doorbells_, [&](const auto& weak) { return weak.expired() || weak.lock() == doorbell; });
+  doorbells_.push_back(doorbell);
 }
 
 void LocalFence::signal_sockets(FenceState state) const {

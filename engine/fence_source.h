@@ -7,8 +7,11 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <vector>
 
 #include <weightlift/fence.h>
+
+#include "queue/doorbell.h"
 
 namespace weightlift::detail {
 
@@ -26,6 +29,13 @@ class FenceSource {
   virtual ~FenceSource() = default;
   virtual FenceState wait(std::chrono::milliseconds timeout) = 0;
   virtual Result<int> fd() = 0;
+
+  // For waiting on many at once: a fence either rings the doorbell when it ends, or has a descriptor to poll.
+  virtual void ring_at_end(const std::shared_ptr<Doorbell>& /*doorbell*/) {}
+  virtual int fd_to_poll() const { return -1; }
+
+  // The errno that a driver gave as the cause of an error, or 0.
+  virtual int driver_error() const { return 0; }
 };
 
 // A fence that this process signals.
@@ -40,6 +50,7 @@ class LocalFence final : public FenceSource {
 
   FenceState wait(std::chrono::milliseconds timeout) override;
   Result<int> fd() override;
+  void ring_at_end(const std::shared_ptr<Doorbell>& doorbell) override;
 
   // In a forked child nobody will signal, and the mutex may be locked for good.
   bool in_child() const { return getpid() != owner_; }
@@ -53,6 +64,7 @@ class LocalFence final : public FenceSource {
   std::condition_variable ended_;
   UniqueFd waiter_;
   UniqueFd signaller_;
+  std::vector<std::weak_ptr<Doorbell>> doorbells_;
 };
 
 }  // namespace weightlift::detail

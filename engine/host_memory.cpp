@@ -16,14 +16,14 @@ namespace {
 
 constexpr uint64_t kHugePageBytes = 2 << 20;
 
+}  // namespace
+
 uint64_t page_bytes() { return static_cast<uint64_t>(sysconf(_SC_PAGESIZE)); }
 
 Error cannot_allocate(uint64_t size) {
   return make_error(ErrorCode::OutOfResources, ENOMEM,
                     FMT_COMPILE("can't allocate {} bytes: free some memory, or load a smaller part"), size);
 }
-
-}  // namespace
 
 Result<std::shared_ptr<HostMemory>> HostMemory::allocate(uint64_t size, uint64_t alignment) {
   if (!fits(size, alignment, std::numeric_limits<size_t>::max() / 2)) return cannot_allocate(size);
@@ -53,6 +53,28 @@ Result<std::shared_ptr<HostMemory>> HostMemory::allocate(uint64_t size, uint64_t
   return memory;
 }
 
+Result<std::shared_ptr<HostMemory>> HostMemory::map(Kind kind, int mapped, uint64_t size, UniqueFd handle) {
+  if (size > std::numeric_limits<size_t>::max() / 2) return cannot_allocate(size);
+  auto memory = std::make_shared<HostMemory>();
+  const size_t length = std::max<size_t>(static_cast<size_t>(size), 1);
+  void* mapping = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, mapped, 0);
+  if (mapping == MAP_FAILED) {
+    const int error = errno;
+    if (error == ENOMEM) return cannot_allocate(size);
+    return make_error(
+        error == EACCES || error == EPERM ? ErrorCode::PermissionDenied : ErrorCode::Unsupported, error,
+        FMT_COMPILE("can't map the {} for writing ({}): give one that is open for reading and "
+                    "writing, and is neither sealed nor protected"),
+        kind == Kind::DmaBuf ? "dma-buf" : "memfd", describe(error));
+  }
+  memory->kind_ = kind;
+  memory->handle_ = std::move(handle);
+  memory->data_ = static_cast<std::byte*>(mapping);
+  memory->mapped_bytes_ = length;
+  if (kind == Kind::Memfd) madvise(mapping, length, MADV_HUGEPAGE);  // Few systems allow them here.
+  return memory;
+}
+
 HostMemory::~HostMemory() {
   if (mapped_bytes_ == 0) {
     std::free(data_);
@@ -63,12 +85,12 @@ HostMemory::~HostMemory() {
 
 void HostMemory::discard(std::byte* data, size_t size) const {
   const auto lead = static_cast<size_t>(padding(address_of(data), page_bytes()));
-  if (mapped_bytes_ == 0 || lead >= size || lost_in_fork()) return;
+  if (!is_private_mapping() || lead >= size || lost_in_fork()) return;
   madvise(data + lead, static_cast<size_t>(align_down(size - lead, page_bytes())), MADV_DONTNEED);
 }
 
 void HostMemory::hide_from_children() {
-  if (mapped_bytes_ == 0) return;
+  if (!is_private_mapping()) return;
   const std::lock_guard lock(mutex_);
   if (hiders_++ > 0) return;
   hidden_by_.store(getpid());
@@ -76,7 +98,7 @@ void HostMemory::hide_from_children() {
 }
 
 void HostMemory::show_to_children() {
-  if (mapped_bytes_ == 0) return;
+  if (!is_private_mapping()) return;
   const std::lock_guard lock(mutex_);
   if (--hiders_ > 0) return;
   madvise(data_, mapped_bytes_, MADV_DOFORK);

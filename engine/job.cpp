@@ -1,5 +1,7 @@
 #include "job.h"
 
+#include <cerrno>
+
 #include "fallback.h"
 
 namespace weightlift::detail {
@@ -40,8 +42,8 @@ Result<void> Job::check(const LoadOptions& options) {
   return {};
 }
 
-Job::Job(Batch checked, const LoadOptions& load_options, const Settings& engine_settings)
-    : options(load_options),
+Job::Job(Batch checked, LoadOptions load_options, const Settings& engine_settings)
+    : options(std::move(load_options)),
       settings(engine_settings),
       batch(std::move(checked)),
       plan(batch.spans, options.order, settings.chunk_bytes, settings.staged_chunk_bytes),
@@ -50,6 +52,14 @@ Job::Job(Batch checked, const LoadOptions& load_options, const Settings& engine_
   is_cached = [this](size_t source, uint64_t begin, uint64_t end) {
     return probes[source] && probes[source]->is_cached(begin, end);
   };
+}
+
+void Job::heed_cancel(bool shutting_down) {
+  if (failed() || !(shutting_down || cancel_requested.load())) return;
+  fail(Error(
+      ErrorCode::Cancelled,
+      shutting_down ? "the load was cancelled, because its engine was destroyed" : "the load was cancelled",
+      ECANCELED));
 }
 
 bool Job::needs_finish() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -29,17 +30,20 @@ struct Transfer;
 struct Chore {
   enum class Kind {
     Admit,     // A new job. Only a message.
+    Open,      // Open the dma-bufs' brackets.
     Begin,     // Begin the sinks.
     Prefault,  // Fault in the pages that a chunk will be read into.
     Copy,      // Copy a staged chunk to its destinations in memory.
     Show,      // Show a staged chunk to the observer, and write it to its sinks.
     Written,   // The sinks are done with that chunk. Only a message.
+    Close,     // Close one bracket.
     Finish,    // Tidy the page cache, ask for the observer's verdict, and finish the sinks.
   };
   Chore* next = nullptr;
   Kind kind = Kind::Admit;
   Job* job = nullptr;
   Transfer* transfer = nullptr;
+  Bracket* bracket = nullptr;
   Result<void> outcome;
 };
 
@@ -90,7 +94,7 @@ struct Job {
   static Result<void> check(const LoadOptions& options);
   static Result<std::unique_ptr<Job>> create(const std::vector<Read>& reads, const LoadOptions& options,
                                              const Settings& settings);
-  Job(Batch checked, const LoadOptions& load_options, const Settings& engine_settings);
+  Job(Batch checked, LoadOptions load_options, const Settings& engine_settings);
 
   bool has_callbacks() const { return options.observer != nullptr || !batch.sinks.empty(); }
   bool needs_finish() const;
@@ -99,6 +103,9 @@ struct Job {
   void fail(const Error& error) {
     if (!failed()) outcome = error;
   }
+
+  // Fails the job if its handle has asked for that, or if its engine is going.
+  void heed_cancel(bool shutting_down);
 
   // Adds a sentence to the report's fallbacks.
   template <typename Format, typename... Arguments>
@@ -124,7 +131,7 @@ struct Job {
   // For the handle, from any thread.
   const std::shared_ptr<LoadStatus> status;
   std::atomic<bool> cancel_requested = false;
-  std::weak_ptr<Doorbell> doorbell;
+  std::array<std::weak_ptr<Doorbell>, 2> doorbells;  // The scheduler's and the gate's.
 
   Phase phase = Phase::Beginning;
   Result<void> outcome;
@@ -146,6 +153,9 @@ struct Job {
   bool chore_out = false;
   Fifo<Transfer> unshown;
   uint64_t next_to_show = 0;
+
+  Fifo<Bracket> filled_brackets;  // Due to be closed.
+  size_t brackets_swept = 0;      // After a failure, how many are known to be closed or closing.
 
   // Set by the Begin chore.
   size_t sinks_begun = 0;

@@ -49,7 +49,9 @@ Progress Load::progress() const noexcept { return in_child(*job_) ? Progress{} :
 void Load::cancel() noexcept {
   if (in_child(*job_)) return;
   job_->cancel_requested.store(true);
-  if (const auto doorbell = job_->doorbell.lock()) doorbell->ring();
+  for (const auto& weak : job_->doorbells) {
+    if (const auto doorbell = weak.lock()) doorbell->ring();
+  }
 }
 
 Fence Load::fence() const noexcept { return detail::Access::make<Fence>(job_->status->fence()); }

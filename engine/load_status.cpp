@@ -11,8 +11,15 @@ void LoadStatus::deliver(Batch& batch, const Piece& piece) {
   const std::lock_guard lock(mutex_);
   const size_t before = completed_.size();
   progress_.bytes_done += piece.end - piece.begin;
+  if (batch.spans[piece.span].bracket) return;
   batch.deliver(piece.span, piece.begin, piece.end, [this](size_t read) { completed_.push_back(read); });
   if (completed_.size() > before) changed_.notify_all();
+}
+
+void LoadStatus::complete(const Bracket& bracket) {
+  const std::lock_guard lock(mutex_);
+  for (const size_t read : bracket.reads) completed_.push_back(read);
+  changed_.notify_all();
 }
 
 void LoadStatus::end(Result<Report> outcome) {

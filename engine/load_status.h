@@ -19,8 +19,9 @@ class LoadStatus {
  public:
   explicit LoadStatus(const Batch& batch);
 
-  // For the scheduler. Neither allocates.
+  // For the scheduler. None allocates. A dma-buf's reads are complete only with their bracket.
   void deliver(Batch& batch, const Piece& piece);
+  void complete(const Bracket& bracket);
   void end(Result<Report> outcome);
 
   Progress progress();

@@ -18,7 +18,7 @@ Stretch straight_stretch(const Span& span, uint64_t position, bool direct, const
   const Stretch row{span.offset_at(position), span.end_at(span.row_end(position))};
   if (!direct) return row;
   const bool lines_up = (address_of(span.memory + position) - row.begin) % routes.block == 0;
-  if (!routes.in_place || span.hint != MemoryHint::HugePages || !lines_up) return {};
+  if (!routes.in_place || !span.in_place || !lines_up) return {};
   return {align_up(row.begin, routes.block), align_down(row.end, routes.block)};
 }
 
@@ -92,6 +92,10 @@ void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes) {
           // End where a huge page does, so that no two threads fault in the same one.
           limit = std::min(limit, stretch.begin + chunk_bytes_ -
                                       address_of(span.memory + cursor->position) % chunk_bytes_);
+        }
+        // Leave no remainder so short that it would be staged along with the tail.
+        if (limit < stretch.end && limit >= stretch.begin + 2 * std::max(kShortestStretch, routes.block)) {
+          limit = std::min(limit, align_down(stretch.end - kShortestStretch, routes.block));
         }
         return take(chunk, std::min(limit, stretch.end));
       }

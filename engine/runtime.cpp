@@ -27,12 +27,7 @@ Result<std::unique_ptr<Runtime>> Runtime::start(Queue queue, const Settings& set
   auto runtime = std::make_unique<Runtime>(queue, settings, std::move(*staging_memory));
 
   pthread_t thread{};
-  if (const int error = start_thread<&Runtime::run>(thread, *runtime)) {
-    return make_error(
-        ErrorCode::OutOfResources, error,
-        FMT_COMPILE("can't start the engine's thread ({}): raise the limit on threads (ulimit -u)"),
-        describe(error));
-  }
+  if (const int error = start_thread<&Runtime::run>(thread, *runtime)) return cannot_start_thread(error);
   runtime->thread_ = thread;
   {
     std::unique_lock lock(runtime->set_up_mutex_);
@@ -43,6 +38,7 @@ Result<std::unique_ptr<Runtime>> Runtime::start(Queue queue, const Settings& set
 }
 
 Runtime::~Runtime() {
+  gate_.close();
   stopping_.store(true);
   doorbell_->ring();
   if (thread_) pthread_join(*thread_, nullptr);
@@ -54,8 +50,11 @@ Result<std::unique_ptr<Job>> Runtime::submit(const std::vector<Read>& reads, con
   if (!created) return created;
   Job& job = **created;
   if (!ring_set_up_) job.report.fallbacks.push_back(why_no_ring());
-  job.doorbell = doorbell_;
-  mailbox_.post(job.chore);
+  for (const Bracket& bracket : job.batch.brackets) {
+    if (auto checked = check_dma_buf(bracket.fd); !checked) return checked.error();
+  }
+  job.doorbells.front() = doorbell_;
+  if (auto entered = gate_.enter(job); !entered) return entered.error();
   return created;
 }
 
@@ -93,11 +92,13 @@ Result<void> Runtime::set_up_and_serve() {
   }
   const auto pool = queue_ != Queue::Uring ? make_pool_queue(settings_.threads, *doorbell_) : nullptr;
   StagingRing staging(staging_memory_->data(), settings_.staging_bytes, settings_.chunk_bytes);
-  // Apart, so that sinks that block can't hold up a copy.
+  // Apart, so that a sink or a sync that blocks can't hold up the other kinds of work.
   const auto work = [this](Chore& chore) { perform(chore, mailbox_); };
   ThreadPool<Chore> copiers(settings_.cores, work);
   ThreadPool<Chore> callers(settings_.threads, work);
+  ThreadPool<Chore> syncers(settings_.threads, work);
   const auto send = [&](Chore& chore) {
+    if (chore.kind == Chore::Kind::Open || chore.kind == Chore::Kind::Close) return syncers.post(chore);
     const bool calls_out = &chore == &chore.job->chore && chore.job->has_callbacks();
     (calls_out ? callers : copiers).post(chore);
   };

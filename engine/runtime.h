@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 
+#include "gate.h"
 #include "host_memory.h"
 #include "job.h"
 #include "queue/mailbox.h"
@@ -50,6 +51,7 @@ class Runtime {
   std::shared_ptr<HostMemory> staging_memory_;
   std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>();
   Mailbox<Chore> mailbox_{*doorbell_};
+  Gate gate_{mailbox_};
   std::optional<pthread_t> thread_;
   std::atomic<bool> stopping_ = false;
 

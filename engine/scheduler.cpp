@@ -5,6 +5,7 @@
 
 #include "fallback.h"
 #include "host_memory.h"
+#include "lifecycle.h"
 #include "lookahead.h"
 
 namespace weightlift::detail {
@@ -34,46 +35,6 @@ bool find_memory(Transfer& transfer) {
   if (transfer.job->staged_in_flight >= transfer.job->settings.staged_bytes_in_flight) return false;
   transfer.slot = transfer.job->slots->take(transfer.chunk.route != Route::Buffered);
   return transfer.slot != nullptr;
-}
-
-void retire(Transfer& transfer) {
-  const std::unique_ptr<Transfer> owned(&transfer);
-  --transfer.job->transfers;
-  if (transfer.slot != nullptr) transfer.job->slots->give_back(transfer.slot);
-}
-
-// Counts the chunk's pieces that are bound for sinks, or those bound for memory, as delivered.
-void credit(const Transfer& transfer, bool sinks) {
-  Job& job = *transfer.job;
-  const Route route = transfer.chunk.route;
-  uint64_t& by_route = route == Route::InPlace  ? job.report.bytes_in_place
-                       : route == Route::Staged ? job.report.bytes_staged
-                                                : job.report.bytes_buffered;
-  for (const Piece& piece : transfer.chunk.pieces) {
-    if ((job.batch.spans[piece.span].sink != nullptr) != sinks) continue;
-    by_route += piece.end - piece.begin;
-    job.report.bytes += piece.end - piece.begin;
-    job.status->deliver(job.batch, piece);
-  }
-}
-
-void on_bytes_in_memory(Transfer& transfer) {
-  credit(transfer, /*sinks=*/false);
-  if (transfer.chunk.address == nullptr && transfer.job->has_callbacks()) {
-    transfer.job->unshown.push(transfer);
-  } else {
-    retire(transfer);
-  }
-}
-
-// The scheduler's last use of the job: its handle may destroy it as soon as the fence moves.
-void end(Job& job) {
-  for (const auto& buffer : job.batch.buffers) buffer->memory->show_to_children();
-  job.report.seconds = std::chrono::duration<double>(Clock::now() - job.submitted).count();
-  job.report.block_seconds = job.block_clock.seconds();
-  job.report.tail_seconds = job.tail_clock.seconds();
-  const std::shared_ptr<LoadStatus> status = job.status;
-  status->end(job.failed() ? Result<Report>(job.outcome.error()) : Result<Report>(std::move(job.report)));
 }
 
 }  // namespace
@@ -112,11 +73,13 @@ void Scheduler::on_chore(Chore& chore) {
   if (&chore == &job.chore) job.chore_out = false;
   switch (chore.kind) {
     case Chore::Kind::Admit:
-      return admit(job);
+      admit(job);
+      return send(prepare(job, chore.kind));
+    case Chore::Kind::Open:
+      return send(prepare(job, chore.kind));
     case Chore::Kind::Begin:
       if (auto used = catch_allocation([&] { return take_loan(job); }); !used) job.fail(used.error());
-      job.phase = Job::Phase::Reading;
-      return;
+      return send(prepare(job, chore.kind));
     case Chore::Kind::Prefault:
       chore.transfer->faulting = false;
       --tier_of(job).prefaults;
@@ -126,8 +89,10 @@ void Scheduler::on_chore(Chore& chore) {
     case Chore::Kind::Show:
       return;
     case Chore::Kind::Written:
-      if (chore.outcome) credit(*chore.transfer, /*sinks=*/true);
-      return retire(*chore.transfer);
+      return on_written(*chore.transfer);
+    case Chore::Kind::Close:
+      if (chore.outcome && chore.bracket->missing == 0) job.status->complete(*chore.bracket);
+      return;
     case Chore::Kind::Finish:
       job.phase = Job::Phase::Finished;
       return;
@@ -139,11 +104,6 @@ void Scheduler::admit(Job& job) {
   job.report.queue = parts_.ring != nullptr ? Queue::Uring : Queue::Pool;
   job.slots.emplace(parts_.staging, job.has_callbacks());
   for (const auto& buffer : job.batch.buffers) buffer->memory->hide_from_children();
-  if (job.batch.sinks.empty()) {
-    job.phase = Job::Phase::Reading;
-  } else {
-    send(job, Chore::Kind::Begin);
-  }
 }
 
 Result<void> Scheduler::take_loan(Job& job) const {
@@ -179,7 +139,7 @@ void Scheduler::on_read(Transfer& transfer) {
   const auto to_memory = [&](const Piece& piece) { return job.batch.spans[piece.span].memory != nullptr; };
   if (transfer.chunk.address == nullptr && std::any_of(pieces.begin(), pieces.end(), to_memory)) {
     transfer.chore.kind = Chore::Kind::Copy;
-    parts_.send_to_helper(transfer.chore);
+    send(&transfer.chore);
   } else {
     on_bytes_in_memory(transfer);
   }
@@ -203,16 +163,17 @@ bool Scheduler::start_read(Job& job) {
     return false;
   }
   Tier& tier = tier_of(job);
-  try {
-    cut_ahead(job, prefault_window(parts_.settings) - tier.prefaults, [this, &tier](Transfer& transfer) {
-      ++tier.prefaults;
-      transfer.faulting = true;
-      transfer.chore.kind = Chore::Kind::Prefault;
-      parts_.send_to_helper(transfer.chore);
-    });
-  } catch (const std::exception&) {
-    job.fail(out_of_memory());
-  }
+  const auto prefault = [this, &tier](Transfer& transfer) {
+    ++tier.prefaults;
+    transfer.faulting = true;
+    transfer.chore.kind = Chore::Kind::Prefault;
+    send(&transfer.chore);
+  };
+  const Result<void> cut = catch_allocation([&]() -> Result<void> {
+    cut_ahead(job, prefault_window(parts_.settings) - tier.prefaults, prefault);
+    return {};
+  });
+  if (!cut) job.fail(cut.error());
   if (job.report.queue == Queue::Uring && parts_.ring->failure() != 0) {
     leave_ring(job, parts_.ring->failure(), parts_.pool != nullptr);
   }
@@ -295,7 +256,7 @@ bool Scheduler::tend_jobs() {
     for (size_t left = jobs.size(); left > 0; --left) {
       Job& job = *jobs.pop();
       const size_t slots_before = job.slots->held();
-      if (job.phase == Job::Phase::Reading) tend(job);
+      if (job.phase == Job::Phase::Reading) send(tend(job, shutting_down_));
       freed_slots |= job.slots->held() < slots_before;
       if (job.phase == Job::Phase::Finished) {
         end(job);
@@ -307,46 +268,8 @@ bool Scheduler::tend_jobs() {
   return freed_slots;
 }
 
-void Scheduler::tend(Job& job) {
-  const bool has_work = !job.plan.done() || job.transfers > 0;
-  if (has_work && !job.failed() && (job.cancel_requested.load() || shutting_down_)) {
-    job.fail(Error(ErrorCode::Cancelled,
-                   shutting_down_ ? "the load was cancelled, because its engine was destroyed"
-                                  : "the load was cancelled",
-                   ECANCELED));
-  }
-  if (job.failed()) {
-    while (!job.upcoming.empty() && !job.upcoming.front()->faulting) retire(*job.upcoming.pop());
-    for (Fifo<Transfer>* waiting : {&job.set_aside, &job.unread, &job.unshown}) {
-      while (Transfer* transfer = waiting->pop()) retire(*transfer);
-    }
-  }
-  if (job.chore_out) return;
-  if (job.transfers > 0) return show_next(job);
-  if (!job.failed() && !job.plan.done()) return;
-
-  // Nothing is in a queue, with a helper or with a sink, and nothing more will be.
-  job.phase = job.needs_finish() ? Job::Phase::Finishing : Job::Phase::Finished;
-  if (job.phase == Job::Phase::Finishing) send(job, Chore::Kind::Finish);
-}
-
-// An observer needs the chunks in order. They got their slots in that order, so waiting can't deadlock.
-void Scheduler::show_next(Job& job) {
-  for (size_t left = job.unshown.size(); left > 0; --left) {
-    Transfer& transfer = *job.unshown.pop();
-    if (job.options.observer == nullptr || transfer.sequence == job.next_to_show) {
-      ++job.next_to_show;
-      return send(job, Chore::Kind::Show, &transfer);
-    }
-    job.unshown.push(transfer);
-  }
-}
-
-void Scheduler::send(Job& job, Chore::Kind kind, Transfer* transfer) const {
-  job.chore.kind = kind;
-  job.chore.transfer = transfer;
-  job.chore_out = true;
-  parts_.send_to_helper(job.chore);
+void Scheduler::send(Chore* chore) const {
+  if (chore != nullptr) parts_.send_to_helper(*chore);
 }
 
 }  // namespace weightlift::detail

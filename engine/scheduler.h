@@ -58,9 +58,7 @@ class Scheduler {
   void submit(Transfer& transfer);
 
   bool tend_jobs();
-  void tend(Job& job);
-  void show_next(Job& job);
-  void send(Job& job, Chore::Kind kind, Transfer* transfer = nullptr) const;
+  void send(Chore* chore) const;
 
   Parts parts_;
   std::array<Tier, 3> tiers_;  // The highest priority first.

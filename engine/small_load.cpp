@@ -16,6 +16,7 @@ std::optional<Report> try_small_load(const File& file, const Destination& destin
   const Clock::time_point start = Clock::now();
   const uint64_t size = file.size();
   if (size == 0 || size > kLargest || options.cache != Cache::Auto || options.observer != nullptr) return {};
+  if (!options.wait_for.empty() || Access::dma_buf(destination)) return {};
   const Access::Place place = Access::place(destination);
   const auto& buffer = Access::part(destination);
   if (place.memory == nullptr || !fits(place.offset, size, place.size)) return {};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include <weightlift/read.h>
 
@@ -21,7 +22,8 @@ struct Span {
   std::byte* memory = nullptr;  // Null for a sink.
   Sink* sink = nullptr;
   uint64_t sink_offset = 0;
-  MemoryHint hint = MemoryHint::HugePages;  // What it is taken for. Only huge pages are read in place.
+  bool in_place = true;               // Whether direct reads into its memory are worth trying.
+  std::optional<uint32_t> bracket{};  // Which of the batch's, if it lies in a dma-buf.
 
   size_t first_member = 0;  // Where its reads start in Batch::members.
 

@@ -1,9 +1,15 @@
-find_package(GTest REQUIRED)
-find_package(fmt 8 REQUIRED)
+if(WEIGHTLIFT_GTEST_SOURCE)  # For cross builds, which have no library of it.
+  set(BUILD_GMOCK OFF)
+  add_subdirectory(${WEIGHTLIFT_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -w)
+else()
+  find_package(GTest REQUIRED)
+endif()
 include(GoogleTest)
 
 add_library(weightlift_test_support STATIC
-  support/drive_model.cpp support/fixtures.cpp support/random_batch.cpp support/sandbox.cpp support/simulator.cpp)
+  support/drive_model.cpp support/fixtures.cpp support/ioctl_hook.cpp support/random_batch.cpp support/sandbox.cpp
+  support/simulator.cpp)
 target_include_directories(weightlift_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/engine)
 target_compile_definitions(weightlift_test_support PUBLIC
   WEIGHTLIFT_SCRATCH="${CMAKE_CURRENT_BINARY_DIR}"
@@ -11,7 +17,7 @@ target_compile_definitions(weightlift_test_support PUBLIC
   $<$<BOOL:${WEIGHTLIFT_ANDROID_POLICY}>:WEIGHTLIFT_ANDROID_POLICY>)
 # Tests name only the fields that they care about, and optimising them costs more time than it saves.
 target_compile_options(weightlift_test_support PUBLIC -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1>)
-target_link_libraries(weightlift_test_support PUBLIC weightlift::core fmt::fmt-header-only GTest::gtest_main)
+target_link_libraries(weightlift_test_support PUBLIC weightlift::core weightlift_fmt GTest::gtest_main)
 
 function(weightlift_add_gtest name)
   add_executable(${name} ${ARGN})
@@ -19,12 +25,34 @@ function(weightlift_add_gtest name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()
 
-weightlift_add_gtest(core_test
-  buffer_test.cpp callback_test.cpp defaults_test.cpp engine_test.cpp fence_test.cpp file_test.cpp load_test.cpp
-  page_cache_test.cpp plan_test.cpp sandbox_test.cpp scheduler_test.cpp simulation_test.cpp)
+add_library(core_tests OBJECT
+  buffer_test.cpp callback_test.cpp defaults_test.cpp dma_buf_test.cpp engine_test.cpp fence_test.cpp file_test.cpp
+  load_test.cpp page_cache_test.cpp plan_test.cpp sandbox_test.cpp scheduler_test.cpp shared_buffer_test.cpp
+  simulation_test.cpp sync_file_test.cpp waiting_test.cpp)
+target_link_libraries(core_tests PUBLIC weightlift_test_support)
+weightlift_add_gtest(core_test $<TARGET_OBJECTS:core_tests>)
+
+# For vm/run.sh and cross/run.sh.
+add_executable(core_test_static EXCLUDE_FROM_ALL $<TARGET_OBJECTS:core_tests>)
+target_link_libraries(core_test_static PRIVATE weightlift_test_support -static)
+
 weightlift_add_gtest(profile_test profile_test.cpp)
 target_link_libraries(profile_test PRIVATE weightlift::profile)
 weightlift_add_gtest(out_of_memory_test out_of_memory_test.cpp)
+
+set(sinks "")
+if(TARGET weightlift::opencl)
+  find_package(OpenCL REQUIRED)
+  weightlift_add_gtest(opencl_test opencl_test.cpp)
+  target_link_libraries(opencl_test PRIVATE weightlift::opencl weightlift_opencl_headers OpenCL::OpenCL)
+  string(APPEND sinks "opencl,")
+endif()
+if(TARGET weightlift::cuda)
+  find_package(CUDAToolkit REQUIRED)
+  weightlift_add_gtest(cuda_test cuda_test.cpp)
+  target_link_libraries(cuda_test PRIVATE weightlift::cuda CUDA::cudart_static)
+  string(APPEND sinks "cuda,")
+endif()
 
 add_executable(backend_style_test backend_style_test.cpp)
 set_target_properties(backend_style_test PROPERTIES CXX_STANDARD 17)
@@ -39,6 +67,7 @@ if(TARGET weightlift-cli)
     get_filename_component(name ${script} NAME_WE)
     add_test(NAME Command.${name} COMMAND Python3::Interpreter -B ${script} -v)
     set_tests_properties(Command.${name} PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "OK \\(skipped="
-      ENVIRONMENT "WEIGHTLIFT=$<TARGET_FILE:weightlift-cli>;WEIGHTLIFT_VERSION=${PROJECT_VERSION}")
+      ENVIRONMENT
+      "WEIGHTLIFT=$<TARGET_FILE:weightlift-cli>;WEIGHTLIFT_VERSION=${PROJECT_VERSION};WEIGHTLIFT_SINKS=${sinks}")
   endforeach()
 endif()

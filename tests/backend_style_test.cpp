@@ -4,6 +4,8 @@
 #include <cstring>
 #include <vector>
 
+#include <weightlift/cuda.h>
+#include <weightlift/opencl.h>
 #include <weightlift/profile.h>
 #include <weightlift/weightlift.h>
 

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "support/callbacks.h"
+#include "support/manual_fence.h"
 #include "support/sandbox.h"
 
 namespace {
@@ -34,6 +35,7 @@ RUN_ON_EACH_QUEUE(OutOfMemory);
 
 TEST_P(OutOfMemory, AtAnyPointIsAnErrorAndLeaksNoDescriptor) {
   const ScratchFile scratch(50'000);
+  const LoadOptions after_device{.wait_for = {ManualFence().fence}};
   const size_t descriptors = open_descriptor_count();
   Guarded memory(50'000, 1);
   FunctionObserver observer;
@@ -46,7 +48,11 @@ TEST_P(OutOfMemory, AtAnyPointIsAnErrorAndLeaksNoDescriptor) {
     if (const auto report = engine->load(*file, memory.destination(), {.observer = &observer}); !report) {
       return report.error();
     }
-    return {};
+    if (const auto shared = Buffer::allocate_memfd(1); !shared) return shared.error();
+    Result<Load> waiting = engine->submit({}, after_device);
+    if (!waiting) return waiting.error();
+    if (!waiting->wait_for(std::chrono::milliseconds(20))) return {};
+    return waiting->wait().error();
   };
 
   for (long allowed = 0;; ++allowed) {

@@ -117,6 +117,19 @@ TEST_F(PlanTest, AnUnalignedReadHasAHeadABodyInPlaceAndATail) {
   EXPECT_EQ(chunks[2].address, memory.data() + 196'508);
 }
 
+TEST_F(PlanTest, WhereverAHugePageEndsOnlyTheTailIsStaged) {
+  constexpr uint64_t kBlocks = 4 << 20;
+  Buffer memory = must(Buffer::allocate(2 * kBlocks));
+  for (uint64_t lead = 0; lead < 2 << 20; lead += 4096) {
+    const Batch batch =
+        must(Batch::from({{imaginary_file(0, kBlocks + 9), 0, kBlocks + 9, {memory, lead}}}, {}));
+    uint64_t in_place = 0;
+    for (const Chunk& chunk : cut(batch, {.buffered_edges = false}, 2 << 20))
+      in_place += chunk.route == Route::InPlace ? chunk.length : 0;
+    ASSERT_EQ(in_place, kBlocks) << lead;
+  }
+}
+
 TEST_F(PlanTest, SmallNeighboursShareChunks) {
   Guarded memory(4 << 20);
   std::vector<Read> packed;

@@ -10,12 +10,14 @@
 #include <cerrno>
 
 #include "support/callbacks.h"
+#include "support/manual_fence.h"
 
 namespace weightlift::testing {
 namespace {
 
 class Sandbox : public ::testing::Test {
  protected:
+  static constexpr long kCachestat = 451;
   static constexpr size_t kBlocks = 4 << 20;
   static constexpr size_t kSize = kBlocks + 123;
 
@@ -119,7 +121,6 @@ TEST_F(Sandbox, ThePoolMakesNoUringCall) {
 
 TEST_F(Sandbox, ANamedCachePolicyNeverAsksWhatIsCached) {
   EXPECT_TRUE(passes_in_child([&] {
-    constexpr long kCachestat = 451;
     refuse_calls({SYS_mincore, kCachestat, SYS_preadv2, SYS_getrusage}, kKill);
     Engine engine = must(Engine::create());
     for (const Cache cache : {Cache::Direct, Cache::Buffered})
@@ -130,10 +131,25 @@ TEST_F(Sandbox, ANamedCachePolicyNeverAsksWhatIsCached) {
 #ifdef WEIGHTLIFT_ANDROID_POLICY
 TEST_F(Sandbox, AnAndroidBuildMakesNoCallThatKillsAnApp) {
   EXPECT_TRUE(passes_in_child([&] {
-    refuse_calls({SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register, SYS_statx, SYS_preadv2},
-                 kKill);
+    refuse_calls(
+        {SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register, kCachestat, SYS_statx, SYS_preadv2},
+        kKill);
     Engine engine = must(Engine::create());
-    EXPECT_EQ(load(engine, scratch_.open()).bytes_in_place, kBlocks);
+    const File file = scratch_.open();
+    EXPECT_EQ(load(engine, file).bytes_in_place, kBlocks);
+    EXPECT_EQ(load(engine, must(File::adopt(scratch_.descriptor())), 1).bytes_staged, kBlocks);
+
+    // Cached, a large load and a small one each ask the page cache in their own way.
+    EXPECT_TRUE(engine.load(file, {.cache = Cache::Buffered}));
+    EXPECT_EQ(load(engine, file).bytes_buffered, kSize);
+    EXPECT_EQ(must(engine.load(must(file.slice(0, 65536)))).report.bytes_buffered, 65536U);
+
+    Buffer shared = must(Buffer::allocate_memfd(kSize));
+    const ManualFence device;
+    const Load waiting = must(engine.submit({{file, 0, kSize, shared}}, {.wait_for = {device.fence}}));
+    device.signal();
+    EXPECT_TRUE(waiting.wait());
+    EXPECT_TRUE(same_bytes(bytes_of(shared), scratch_.content()));
   }));
 }
 #endif
@@ -164,6 +180,27 @@ TEST_F(Sandbox, DescriptorsLoadWithNoDescriptorToSpare) {
   EXPECT_TRUE(passes_in_child([&] { check_descriptors(allow_none); }));
 }
 
+TEST_F(Sandbox, ALoadWaitsForADescriptorWhereNoEventfdCanBeMade) {
+  EXPECT_TRUE(passes_in_child([&] {
+    const ManualFence device;
+    refuse_calls({SYS_eventfd2}, EPERM);
+    Engine engine = must(Engine::create());
+    const Load waiting = must(engine.submit({}, {.wait_for = {device.fence}}));
+    EXPECT_FALSE(waiting.wait_for(std::chrono::milliseconds(10)));
+    device.signal();
+    EXPECT_TRUE(waiting.wait());
+  }));
+}
+
+TEST_F(Sandbox, ADeviceThatIsForbiddenIsNamed) {
+  EXPECT_TRUE(passes_in_child([] {
+    refuse_calls({SYS_openat}, EACCES);
+    EXPECT_TRUE(fails(Buffer::allocate_dma_buf(1), ErrorCode::PermissionDenied,
+                      {"/dev/dma_heap/system", "permission"}));
+    EXPECT_TRUE(fails(Buffer::allocate_udmabuf(1), ErrorCode::PermissionDenied, {"/dev/udmabuf"}));
+  }));
+}
+
 TEST_F(Sandbox, AFenceThatCouldNotBeSignaledHasNoDescriptor) {
   for (const long call : {SYS_socketpair, SYS_connect, SYS_shutdown}) {
     EXPECT_TRUE(passes_in_child([&] {
@@ -179,6 +216,8 @@ TEST_F(Sandbox, WithNoThreadToSpareAnEngineCarriesOn) {
     refuse_calls({SYS_clone, SYS_clone3}, EAGAIN);
     EXPECT_EQ(load(engine, scratch_.open(), 1).bytes_staged, kBlocks);
     EXPECT_TRUE(fails(Engine::create(), ErrorCode::OutOfResources, {"thread"}));
+    EXPECT_TRUE(
+        fails(engine.submit({}, {.wait_for = {ManualFence().fence}}), ErrorCode::OutOfResources, {"thread"}));
   }));
 }
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "support/callbacks.h"
+#include "support/ioctl_hook.h"
 #include "support/simulator.h"
 
 namespace weightlift::testing {
@@ -78,6 +79,8 @@ struct World {
   std::set<ErrorCode> excuses;  // The only failures that any load here may have.
   bool direct_may_fail = false;
   bool buffered_may_fail = false;
+  std::map<int, std::function<int(Sync)>> dma_bufs;  // By their imaginary descriptors.
+  IoctlHook hook{dma_buf_syncs([this](int fd, Sync edge) { return dma_bufs.at(fd)(edge); })};
 };
 
 // One load, and all that must hold for it.
@@ -85,7 +88,7 @@ class Client {
  public:
   explicit Client(World& world)
       : world_(world),
-        batch_(world.dice, world.files, world.dice.one_in(3) ? &sink_ : nullptr),
+        batch_(world.dice, world.files, world.dice.one_in(3) ? &sink_ : nullptr, make_dma_bufs()),
         excuses_(world.excuses) {
     Dice& dice = world.dice;
     options_.cache = dice.among({Cache::Auto, Cache::Auto, Cache::Auto, Cache::Direct, Cache::Buffered});
@@ -111,6 +114,9 @@ class Client {
     while ((next = job_->status->next({})).kind == Next::Kind::Read) {
       EXPECT_TRUE(named_.insert(next.index).second) << "read " << next.index << " was named twice";
       EXPECT_TRUE(batch_.has_read(next.index)) << "read " << next.index << " was named early";
+      const RandomBatch::Wanted& read = batch_.wanted[next.index];
+      EXPECT_TRUE(!read.dma_buf || read.length * read.count == 0 ||
+                  brackets_[*read.dma_buf] == Access::Ended);
     }
     const FenceState state = job_->status->fence()->wait({});
     ASSERT_EQ(next.kind == Next::Kind::End, state != FenceState::Active);
@@ -118,6 +124,10 @@ class Client {
 
     ended_ = true;
     EXPECT_FALSE(world_.simulator.is_working_for(*job_)) << "the fence moved before the load had drained";
+    for (const auto& [fd, access] : brackets_)
+      EXPECT_NE(access, Access::Started) << "a bracket was left open";
+    for (const auto& [fd, bytes] : at_close_)
+      EXPECT_TRUE(bytes == bytes_in(fd)) << "written after its bracket";
     EXPECT_EQ(sink_.finishes, sink_.begin_result ? sink_.begins.load() : 0);
     const Result<Report>& outcome = job_->status->outcome();
     EXPECT_EQ(state, outcome ? FenceState::Signaled : FenceState::Error);
@@ -131,6 +141,40 @@ class Client {
   }
 
  private:
+  enum class Access { None, Started, Ended, Failed };
+
+  std::vector<int> make_dma_bufs() {
+    std::vector<int> fds(world_.dice.among<size_t>({0, 0, 1, 3}));
+    for (int& fd : fds) {
+      fd = 1000 + static_cast<int>(world_.dma_bufs.size());
+      world_.dma_bufs[fd] = [this, fd](Sync edge) { return on_sync(fd, edge); };
+    }
+    return fds;
+  }
+
+  int on_sync(int fd, Sync edge) {
+    EXPECT_EQ(brackets_[fd], edge == Sync::Start ? Access::None : Access::Started);
+    EXPECT_TRUE(edge == Sync::End || batch_.arena.untouched());
+    if (world_.dice.one_in(5)) return EINTR;
+    if (edge == Sync::End) at_close_[fd] = bytes_in(fd);
+    brackets_[fd] = world_.dice.one_in(30) ? Access::Failed
+                    : edge == Sync::Start  ? Access::Started
+                                           : Access::Ended;
+    if (brackets_[fd] != Access::Failed) return 0;
+    excuses_.insert(ErrorCode::Io);
+    planted_ = true;
+    return EIO;
+  }
+
+  std::string bytes_in(int dma_buf) const {
+    std::string bytes;
+    for (const RandomBatch::Wanted& read : batch_.wanted) {
+      const auto* start = reinterpret_cast<const char*>(batch_.arena.bytes().data() + read.position);
+      if (read.dma_buf == dma_buf) bytes.append(start, read.length * read.count);
+    }
+    return bytes;
+  }
+
   // The code that the sink and the observer fail with, which the engine never uses.
   Error planted() {
     planted_ = true;
@@ -230,6 +274,8 @@ class Client {
 
   detail::Job* job_ = nullptr;
   std::set<size_t> named_;
+  std::map<int, Access> brackets_;
+  std::map<int, std::string> at_close_;
   std::pair<size_t, size_t> observed_place_;
   uint64_t observed_bytes_ = 0;
   int verdicts_ = 0;

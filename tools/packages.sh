@@ -2,9 +2,22 @@
 # Sourced by the other scripts: the packages that they need, and how to get them.
 
 command_packages=(g++ cmake ninja-build pkg-config liburing-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libxxhash-dev)
+  libxxhash-dev opencl-c-headers)
 # shellcheck disable=SC2034
-test_packages=("${command_packages[@]}" libgtest-dev libbenchmark-dev python3)
+test_packages=("${command_packages[@]}" libgtest-dev libbenchmark-dev python3 ocl-icd-opencl-dev pocl-opencl-icd)
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    echo "There is no sudo here. As root, run: $*" >&2
+    return 1
+  fi
+}
+
+update_package_lists() { as_root apt-get update -qq >&2; }
 
 # Installs whichever of the named packages are missing. Without apt, it only names them.
 install_packages() {
@@ -12,19 +25,12 @@ install_packages() {
     echo "This isn't Debian or Ubuntu. If the build fails, install your system's equivalents of: $*" >&2
     return
   fi
-  local package missing=() as_root=()
+  local package missing=()
   for package in "$@"; do
     [[ $(dpkg-query -W -f='${db:Status-Status}\n' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
-  if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      echo "There is no sudo here. As root, run: apt-get install ${missing[*]}" >&2
-      return 1
-    fi
-    as_root=(sudo)
-  fi
   echo "Installing ${missing[*]}" >&2
-  "${as_root[@]}" apt-get update -qq >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+  update_package_lists
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }

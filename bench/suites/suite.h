@@ -27,5 +27,6 @@ benchmark::internal::Benchmark* add_benchmark(const std::string& name,
 void add_mode_suite();
 void add_sweeps();
 void add_targets();
+void add_devices();
 
 }  // namespace weightlift::bench

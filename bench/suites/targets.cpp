@@ -7,7 +7,6 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
-#include <map>
 #include <random>
 #include <thread>
 
@@ -15,75 +14,14 @@
 #include <weightlift/engine.h>
 
 #include "check.h"
-#include "limit.h"
 #include "statistics.h"
 #include "suites/batches.h"
+#include "suites/race.h"
 #include "suites/suite.h"
 #include "trial.h"
 
 namespace weightlift::bench {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-constexpr int kRounds = 9;
-constexpr double kMiB = 1 << 20;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-struct Entrant {
-  std::string label;
-  Mode mode;
-  Memory into{};
-  uint64_t bytes = kTwoGiB;
-};
-
-Entrant fresh(const char* mode) { return {mode, mode_named(mode)}; }
-
-// Runs a warm-up round, then the benchmark's, with the order moving on by one each time.
-class Race {
- public:
-  Race(benchmark::State& state, CacheState cache, const std::vector<Entrant>& entrants,
-       bool against_limit = false)
-      : state_(state) {
-    Limit limit;
-    const auto run_round = [&](size_t first) {
-      const Clock::time_point start = Clock::now();
-      for (size_t turn = 0; turn < entrants.size(); ++turn) {
-        if (against_limit && turn == entrants.size() / 2) limit.run_round(subject_of(kTwoGiB));
-        const Entrant& entrant = entrants[(first + turn) % entrants.size()];
-        run_trial(subject_of(entrant.bytes), entrant.mode, cache, entrant.into, series_[entrant.label]);
-      }
-      return seconds_since(start);
-    };
-    run_round(0);
-    series_.clear();
-    limit.forget_rounds();
-    for (size_t round = 0; state.KeepRunning(); ++round) state.SetIterationTime(run_round(round));
-    if (against_limit) {
-      series_["limit"].bytes_per_second = limit.bytes_per_second();
-      series_["limit32"].bytes_per_second = limit.bytes_per_second(32);  // As much in flight as we have.
-      state.SetLabel(std::string("limit: ") + limit.tool() + " at depth " +
-                     std::to_string(limit.best_depth()));
-    }
-    for (const auto& [label, series] : series_) state.counters[label] = median(series.bytes_per_second) / 1e9;
-  }
-
-  const Series& operator[](const std::string& label) const { return series_.at(label); }
-
-  void show_ratios(const std::string& label, const std::vector<std::string>& others) const {
-    for (const std::string& other : others) {
-      state_.counters[fmt::format("{}/{}", label, other)] =
-          median_ratio((*this)[label].bytes_per_second, (*this)[other].bytes_per_second);
-    }
-  }
-
- private:
-  benchmark::State& state_;
-  std::map<std::string, Series> series_;
-};
 
 void cold(benchmark::State& state) {
   const Race race(state, CacheState::Cold, {fresh("auto"), fresh("uring-direct"), fresh("pool-direct")},

@@ -1,6 +1,5 @@
 #include "queue/doorbell.h"
 
-#include <poll.h>
 #include <sys/eventfd.h>
 
 #include <array>
@@ -24,11 +23,18 @@ void Doorbell::ring() {
 }
 
 void Doorbell::wait(int fd, std::optional<std::chrono::milliseconds> timeout) {
+  std::array<pollfd, 2> watched{{{}, {fd, POLLIN, 0}}};
+  wait(std::span(watched).first(fd >= 0 ? 2 : 1), timeout);
+}
+
+void Doorbell::wait(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout) {
   std::unique_lock lock(mutex_);
-  if (fd >= 0 && !rung_) {
+  if (watched.size() > 1 && !event_ && enable_polling() != 0) {
+    timeout = std::chrono::milliseconds(1);
+  } else if (watched.size() > 1 && !rung_) {
     polling_ = true;
     lock.unlock();
-    const bool polled = poll_with(fd, timeout);
+    const bool polled = poll_with(watched, timeout);
     lock.lock();
     polling_ = false;
     eventfd_t count = 0;
@@ -44,8 +50,8 @@ void Doorbell::wait(int fd, std::optional<std::chrono::milliseconds> timeout) {
   rung_ = false;
 }
 
-bool Doorbell::poll_with(int fd, std::optional<std::chrono::milliseconds> timeout) {
-  std::array<pollfd, 2> watched{{{fd, POLLIN, 0}, {event_.get(), POLLIN, 0}}};
+bool Doorbell::poll_with(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout) {
+  watched[0] = {event_.get(), POLLIN, 0};
   return poll(watched.data(), watched.size(), timeout ? static_cast<int>(timeout->count()) : -1) >= 0 ||
          errno == EINTR;
 }

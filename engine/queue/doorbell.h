@@ -1,28 +1,33 @@
 #pragma once
 
+#include <poll.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
+#include <span>
 
 #include <weightlift/unique_fd.h>
 
 namespace weightlift::detail {
 
-// Wakes the one thread that runs the scheduler. A ring before the wait is not lost. It needs no descriptor
-// unless that thread must also watch one, so the pool works in a process that has none to spare.
+// Wakes one particular thread. A ring before the wait is not lost. It needs no descriptor unless that thread
+// must also watch one, so the pool works in a process that has none to spare.
 class Doorbell {
  public:
-  // Lets wait() watch a descriptor. Returns 0 or an errno.
+  // Gets what wait() needs to watch descriptors without waking each millisecond. Returns 0 or an errno.
   int enable_polling();
 
   void ring();
 
   // Returns after a ring or `timeout`, when `fd` is readable (if it isn't negative), or for no reason.
   void wait(int fd, std::optional<std::chrono::milliseconds> timeout);
+  // The same for many. The first entry is the doorbell's own, and is overwritten.
+  void wait(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout);
 
  private:
-  bool poll_with(int fd, std::optional<std::chrono::milliseconds> timeout);
+  bool poll_with(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout);
 
   std::mutex mutex_;
   std::condition_variable rung_changed_;

@@ -15,6 +15,7 @@ namespace detail {
 struct Job;
 }  // namespace detail
 
+/// For showing to people. Only Load::next() and the fence tell that bytes may be used.
 struct Progress {
   uint64_t bytes_done = 0;
   uint64_t bytes_total = 0;

@@ -2,6 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
+
+#include <weightlift/fence.h>
 
 namespace weightlift {
 
@@ -22,7 +25,8 @@ struct Options {
   /// The most reads in flight, over all loads: up to 4096. The default is deeper for small reads than for
   /// large.
   uint32_t depth = 0;
-  /// The most threads for each of pread, copies and sinks' calls: up to 1024. They start on demand.
+  /// The most threads for each of pread, copies, sinks' calls and dma-buf syncs: up to 1024. They start on
+  /// demand.
   uint32_t threads = 0;
   /// The memory for bytes that can't be read straight into their destination: at least two chunks.
   size_t staging_bytes = 0;
@@ -50,6 +54,10 @@ struct LoadOptions {
   Order order = Order::File;
   /// Needs Order::File.
   Observer* observer = nullptr;
+  /// The load writes nothing, and begins no sink, until all of these are Signaled: so a device may still be
+  /// using the destinations. Meanwhile it holds up no other load, and can be cancelled. As soon as one is
+  /// Error or Unknown, the load fails with ErrorCode::FenceFailed.
+  std::vector<Fence> wait_for{};
 };
 
 }  // namespace weightlift

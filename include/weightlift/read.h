@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <type_traits>
 
 #include <weightlift/buffer.h>
@@ -20,12 +21,27 @@ enum class MemoryHint {
   Unpinnable,  ///< The kernel can't read into it directly (a mapped dma-buf), so don't try.
 };
 
+/// The descriptor of the dma-buf that a pointer lies in. It is borrowed: keep it open until the load has
+/// ended.
+struct DmaBuf {
+  explicit DmaBuf(int descriptor) noexcept : fd(descriptor) {}
+
+  int fd;
+};
+
 /// Where a read's bytes go. They fill it from its start, and nothing beyond them is written.
 class Destination {
  public:
-  /// The caller's writable memory, at any address. Keep it valid, and leave it alone, until Load::next()
-  /// has named the read or the load has ended.
+  /// The caller's writable memory, at any address. Keep it valid until Load::next() has named the read or the
+  /// load has ended. Leave it alone until then too, once the fences in LoadOptions::wait_for have signaled.
+  ///
+  /// It may be a device's (a mapped dma-buf, rpcmem, a locked AHardwareBuffer), and is never read back. The
+  /// load doesn't sync such memory: you must, from before submitting until that same moment, with
+  /// DMA_BUF_IOCTL_SYNC or your API's lock and unlock.
   Destination(void* data, size_t size, MemoryHint hint = MemoryHint::Unknown) noexcept;
+
+  /// The same within a mapped dma-buf, which the load syncs as it does a Buffer's.
+  Destination(void* data, size_t size, DmaBuf dma_buf) noexcept;
 
   /// A buffer, or a sink, from `offset` to its end.
   Destination(Buffer& buffer, uint64_t offset = 0) noexcept;
@@ -34,6 +50,8 @@ class Destination {
   /// A pointer to a Sink, a Buffer or a container would pass for memory, and the object be overwritten.
   template <typename T, typename = std::enable_if_t<std::is_class_v<T> && !std::is_trivially_copyable_v<T>>>
   Destination(T* object, size_t size, MemoryHint hint = MemoryHint::Unknown) = delete;
+  template <typename T, typename = std::enable_if_t<std::is_class_v<T> && !std::is_trivially_copyable_v<T>>>
+  Destination(T* object, size_t size, DmaBuf dma_buf) = delete;
 
  private:
   friend struct detail::Access;
@@ -44,6 +62,7 @@ class Destination {
   Sink* sink_ = nullptr;
   std::shared_ptr<detail::BufferPart> buffer_;
   MemoryHint hint_ = MemoryHint::Unknown;
+  std::optional<int> dma_buf_;
 };
 
 /// Makes a read of `count` ranges that start `stride` bytes apart in the file (at least their length), and

@@ -24,7 +24,7 @@ struct Report {
   /// Uring, or Pool if the load began there or moved there. A small cached load may have needed neither.
   Queue queue = Queue::Pool;
 
-  /// From submission to the end.
+  /// From submission to the end, with any wait for fences.
   double seconds = 0;
   /// How much of that time had a buffered head or tail under way, and how much any other read. They overlap.
   double tail_seconds = 0;

@@ -22,6 +22,12 @@ using ::testing::AssertionSuccess;
 
 constexpr size_t kGuardBytes = 8192;
 
+std::string scratch_folder() {
+  const char* chosen =
+      std::getenv("WEIGHTLIFT_SCRATCH");  // NOLINT(concurrency-mt-unsafe): nothing sets variables.
+  return chosen != nullptr ? chosen : WEIGHTLIFT_SCRATCH;
+}
+
 bool all_guard(Bytes bytes) {
   return bytes.empty() ||
          (bytes[0] == Guarded::kGuard && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
@@ -68,7 +74,7 @@ Bytes random_bytes(size_t size, unsigned seed) {
   return all.first(size);
 }
 
-ScratchFile::ScratchFile(Bytes content) : path_(WEIGHTLIFT_SCRATCH "/scratch-XXXXXX"), content_(content) {
+ScratchFile::ScratchFile(Bytes content) : path_(scratch_folder() + "/scratch-XXXXXX"), content_(content) {
   const UniqueFd fd(mkstemp(path_.data()));
   if (!fd || (!content.empty() && write(fd.get(), content.data(), content.size()) != std::ssize(content))) {
     throw std::runtime_error("can't write " + path_);

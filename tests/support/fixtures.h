@@ -44,7 +44,8 @@ inline Bytes bytes_of(const Buffer& buffer) { return {buffer.data(), buffer.size
 // Up to 16 MiB of fixed random bytes, which differ from seed to seed.
 Bytes random_bytes(size_t size, unsigned seed = 0);
 
-// A file in the build folder, since /tmp may be a tmpfs, which has no direct I/O. Not cached at first.
+// A file in $WEIGHTLIFT_SCRATCH or the build folder, since /tmp may be a tmpfs, which has no direct I/O. Not
+// cached at first.
 class ScratchFile {
  public:
   explicit ScratchFile(Bytes content);

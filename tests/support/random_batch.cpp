@@ -26,7 +26,8 @@ void shuffle(Dice& dice, std::vector<T>& items) {
 
 }  // namespace
 
-RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* sink)
+RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* sink,
+                         const std::vector<int>& dma_bufs)
     : expected_(kArenaBytes) {
   std::memset(expected_.data(), static_cast<int>(Guarded::kGuard), kArenaBytes);
   size_t file = 0;
@@ -42,7 +43,10 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
                 .count = 1,
                 .stride = 0,
                 .position = 0,
-                .to_sink = sink != nullptr && dice.one_in(2)};
+                .to_sink = sink != nullptr && dice.one_in(2),
+                .dma_buf = {}};
+    if (!next.to_sink && !dma_bufs.empty() && !dice.one_in(3))
+      next.dma_buf = dma_bufs[dice.between(0, dma_bufs.size() - 1)];
     const bool follows = dice.one_in(2);
     next.offset = follows ? std::min(content.size(), file_end + dice.among<size_t>({0, 0, 0, 3, 5000, 40000}))
                           : awkward(dice, content.size());
@@ -70,12 +74,15 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
   for (const Wanted& read : wanted) {
     const File& whole = files[read.file].file;
     const MemoryHint hint = dice.one_in(10) ? MemoryHint::Unpinnable : MemoryHint::Unknown;
-    reads.push_back({must(whole.slice(read.base, whole.size() - read.base)),
-                     read.offset - read.base,
-                     read.length,
-                     read.to_sink ? Destination(*sink, read.position)
-                                  : Destination(arena.data() + read.position, read.length * read.count, hint),
-                     {read.count, read.stride}});
+    reads.push_back(
+        {must(whole.slice(read.base, whole.size() - read.base)),
+         read.offset - read.base,
+         read.length,
+         read.to_sink ? Destination(*sink, read.position)
+         : read.dma_buf
+             ? Destination(arena.data() + read.position, read.length * read.count, DmaBuf(*read.dma_buf))
+             : Destination(arena.data() + read.position, read.length * read.count, hint),
+         {read.count, read.stride}});
   }
 }
 

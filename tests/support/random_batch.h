@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <random>
 #include <vector>
 
@@ -38,10 +39,13 @@ class RandomBatch {
   struct Wanted {
     size_t file, base, offset, length, count, stride, position;
     bool to_sink;
+    std::optional<int> dma_buf;
   };
 
   // If there is a `sink`, some reads go to it, at the offsets that they would have had in the arena.
-  RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* sink = nullptr);
+  // Some others are said to lie in one of `dma_bufs`.
+  RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* sink = nullptr,
+              const std::vector<int>& dma_bufs = {});
 
   Guarded arena{kArenaBytes};
   std::vector<Read> reads;

@@ -9,12 +9,15 @@
 
 namespace weightlift::command {
 
+enum class Into { Host, Memfd, DmaBuf, Udmabuf, OpenCl, Cuda };
+
 struct LoadArguments {
   std::string source;
   uint64_t offset = 0;
   std::optional<uint64_t> length;
   Queue queue = Queue::Auto;
   std::optional<Cache> cache;
+  Into into = Into::Host;
   std::optional<std::string> profile;
   std::optional<std::string> output;
   bool json = false;

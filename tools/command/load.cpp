@@ -13,6 +13,7 @@
 #include "progress_bar.h"
 #include "size.h"
 #include "source.h"
+#include "target.h"
 #include "text.h"
 
 namespace weightlift::command {
@@ -62,11 +63,11 @@ std::string as_json(const Report& report, double seconds) {
   return json.dump(2) + "\n";
 }
 
-std::string as_text(const std::string& source, const Report& report, double seconds) {
-  std::string text =
-      fmt::format("Loaded {} from {} in {:.3f} s: {:.2f} GB/s through {}\n", format_size(report.bytes),
-                  printable(source), seconds, static_cast<double>(report.bytes) / seconds / 1e9,
-                  report.queue == Queue::Uring ? "io_uring" : "the pread pool");
+std::string as_text(const std::string& source, const Target& target, const Report& report, double seconds) {
+  std::string text = fmt::format("Loaded {} from {}{} in {:.3f} s: {:.2f} GB/s through {}\n",
+                                 format_size(report.bytes), printable(source), target.description(), seconds,
+                                 static_cast<double>(report.bytes) / seconds / 1e9,
+                                 report.queue == Queue::Uring ? "io_uring" : "the pread pool");
   const auto add_route = [&](const char* route, uint64_t bytes, const char* meaning) {
     if (bytes > 0) text += fmt::format("  {:<9}{:>9}  {}\n", route, format_size(bytes), meaning);
   };
@@ -99,19 +100,19 @@ Result<void> run_load(const LoadArguments& arguments) {
   if (!settings) return settings.error();
   Result<Engine> engine = Engine::create(settings->first);
   if (!engine) return engine.error();
-  Result<Buffer> buffer = Buffer::allocate_for(*file);
-  if (!buffer) return buffer.error();
-  Result<Load> load = engine->submit({Read{*file, 0, file->size(), *buffer}}, settings->second);
+  Result<Target> target = Target::allocate(arguments.into, *file);
+  if (!target) return target.error();
+  Result<Load> load = engine->submit({Read{*file, 0, file->size(), target->destination()}}, settings->second);
   if (!load) return load.error();
   const Result<Report> report = watch(*load);
   if (!report) return report.error();
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
 
   if (output) {
-    if (auto written = output->write({buffer->data(), buffer->size()}); !written) return written;
+    if (auto written = target->write_to(*output); !written) return written;
   }
   const std::string summary =
-      arguments.json ? as_json(*report, seconds) : as_text(arguments.source, *report, seconds);
+      arguments.json ? as_json(*report, seconds) : as_text(arguments.source, *target, *report, seconds);
   std::fputs(summary.c_str(), output && output->is_stdout() ? stderr : stdout);
   return {};
 }

@@ -56,6 +56,14 @@ CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
   add_choice<Cache>(*load, "--cache", arguments.cache,
                     {{"auto", Cache::Auto}, {"direct", Cache::Direct}, {"buffered", Cache::Buffered}},
                     "O_DIRECT or the page cache (default: auto, which falls back)");
+  add_choice<Into>(*load, "--into", arguments.into,
+                   {{"host", Into::Host},
+                    {"memfd", Into::Memfd},
+                    {"dmabuf", Into::DmaBuf},
+                    {"udmabuf", Into::Udmabuf},
+                    {"opencl", Into::OpenCl},
+                    {"cuda", Into::Cuda}},
+                   "The kind of memory to load into (default: host)");
   load->add_option("--profile", arguments.profile, "Use the best settings in a profile that bench saved")
       ->type_name("FILE");
   load->add_option("--output", arguments.output,
@@ -67,6 +75,7 @@ CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
 Examples:
   weightlift load model.safetensors
   weightlift load model.safetensors --queue pool --cache direct --json
+  weightlift load model.safetensors --into cuda
   weightlift load app.apk --offset 0x2004 --length 512M --output - | sha256sum
   exec {FD}<model.safetensors; weightlift load fd:///$FD)");
   return load;

@@ -99,8 +99,18 @@ Result<void> Output::open_temporary(mode_t mode) {
 }
 
 Result<void> Output::write(std::span<const std::byte> bytes) {
+  const Result<void> appended = append(bytes);
+  return appended ? commit() : appended;
+}
+
+Result<void> Output::drop_old_content() {
+  if (std::exchange(overwrites_, false) && ftruncate(fd_.get(), 0) != 0) return failure(errno);
+  return {};
+}
+
+Result<void> Output::append(std::span<const std::byte> bytes) {
   const int fd = is_stdout() ? STDOUT_FILENO : fd_.get();
-  if (overwrites_ && ftruncate(fd, 0) != 0) return failure(errno);
+  if (auto dropped = drop_old_content(); !dropped) return dropped;
   while (!bytes.empty()) {
     if (interrupted()) return failure(EINTR);
     const ssize_t count = ::write(fd, bytes.data(), std::min(bytes.size(), kBytesBetweenInterruptChecks));
@@ -113,8 +123,13 @@ Result<void> Output::write(std::span<const std::byte> bytes) {
       return failure(errno);
     }
   }
-  if (temporary_.empty()) return {};
-  if (fdatasync(fd) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0) return failure(errno);
+  return {};
+}
+
+Result<void> Output::commit() {
+  if (temporary_.empty()) return drop_old_content();
+  if (fdatasync(fd_.get()) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0)
+    return failure(errno);
   temporary_.clear();
   return {};
 }

@@ -29,8 +29,13 @@ class Output {
   // Writes the whole content. Call it once.
   Result<void> write(std::span<const std::byte> bytes);
 
+  // The same in pieces: any number of the first, then the second.
+  Result<void> append(std::span<const std::byte> bytes);
+  Result<void> commit();
+
  private:
   Result<void> open_temporary(mode_t mode);
+  Result<void> drop_old_content();
   Error failure(int error) const;
 
   std::string name_;

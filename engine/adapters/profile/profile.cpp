@@ -6,6 +6,7 @@
 #include <weightlift/engine.h>
 #include <weightlift/profile.h>
 
+#include "support/failure.h"
 #include "table.h"
 
 namespace weightlift {
@@ -40,17 +41,14 @@ Choice best_choice(const Profile& profile, Queue wanted) {
 
 // `name` is null for text that has none.
 Result<std::shared_ptr<const ProfileTable>> parse_table(std::string_view text, const char* name) noexcept {
-  try {
+  return adapters::without_throwing([&]() -> Result<std::shared_ptr<const ProfileTable>> {
     Result<ProfileTable> table = ProfileTable::parse(text);
     if (table) return std::make_shared<const ProfileTable>(std::move(*table));
-    return Error(
+    return adapters::failure(
         table.error().code(),
-        fmt::format(
-            FMT_COMPILE("can't use the profile{}: {}; save a new one with 'weightlift bench --save-profile'"),
-            name != nullptr ? fmt::format(FMT_COMPILE(" '{}'"), name) : "", table.error().message()));
-  } catch (const std::exception&) {
-    return Error(ErrorCode::OutOfResources, "out of memory", ENOMEM);
-  }
+        FMT_COMPILE("can't use the profile{}: {}; save a new one with 'weightlift bench --save-profile'"),
+        name != nullptr ? fmt::format(FMT_COMPILE(" '{}'"), name) : "", table.error().message());
+  });
 }
 
 }  // namespace

@@ -1,0 +1,87 @@
+#include "check.h"
+#include "devices/device_memory.h"
+
+#ifdef WEIGHTLIFT_HAS_CUDA
+#include <algorithm>
+#include <array>
+
+#include <weightlift/cuda.h>
+
+#include "cuda/cuda_driver.h"
+
+namespace weightlift::bench {
+namespace {
+
+struct WholeCudaDriver : adapters::CudaDriver {
+  WEIGHTLIFT_IMPORT(cuDeviceGet);
+  WEIGHTLIFT_IMPORT(cuDeviceGetName);
+  WEIGHTLIFT_IMPORT(cuDevicePrimaryCtxRetain);
+  WEIGHTLIFT_IMPORT(cuDevicePrimaryCtxRelease);
+  WEIGHTLIFT_IMPORT(cuCtxSetCurrent);
+  WEIGHTLIFT_IMPORT(cuMemAlloc);
+  WEIGHTLIFT_IMPORT(cuMemFree);
+  WEIGHTLIFT_IMPORT(cuMemcpyDtoH);
+};
+
+// For the thread that made it.
+class CudaMemory final : public DeviceMemory {
+ public:
+  explicit CudaMemory(uint64_t size) {
+    must(cuda_.start());
+    must(cuda_.check(cuda_.cuDeviceGet(&device_, 0), "find a GPU"));
+    CUcontext context = nullptr;
+    must(cuda_.check(cuda_.cuDevicePrimaryCtxRetain(&context, device_), "open the GPU"));
+    context_.reset(context, [this](CUcontext) { cuda_.cuDevicePrimaryCtxRelease(device_); });
+    must(cuda_.check(cuda_.cuCtxSetCurrent(context), "open the GPU"));
+    must(cuda_.check(cuda_.cuMemAlloc(&address_, std::max<size_t>(size, 1)), "allocate on the GPU"));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    memory_.reset(reinterpret_cast<void*>(address_), [this](void*) { cuda_.cuMemFree(address_); });
+    sink_ = must(make_cuda_sink(memory_.get(), size));
+  }
+
+  std::string device_name() const override {
+    std::array<char, 256> name{};
+    cuda_.cuDeviceGetName(name.data(), name.size() - 1, device_);
+    return name.data();
+  }
+
+  Sink& sink() override { return *sink_; }
+
+  void write(std::span<const std::byte> bytes) override {
+    must(cuda_.check(cuda_.cuMemcpyHtoDAsync(address_, bytes.data(), bytes.size(), nullptr),
+                     "copy to the GPU"));
+    must(cuda_.check(cuda_.cuStreamSynchronize(nullptr), "copy to the GPU"));
+  }
+
+  void read(uint64_t offset, std::span<std::byte> into) override {
+    must(cuda_.check(cuda_.cuMemcpyDtoH(into.data(), address_ + offset, into.size()), "copy from the GPU"));
+  }
+
+  std::shared_ptr<void> pin(std::span<std::byte> memory) override {
+    must(cuda_.check(cuda_.cuMemHostRegister(memory.data(), memory.size(), 0), "pin memory"));
+    return {memory.data(), cuda_.cuMemHostUnregister};
+  }
+
+ private:
+  WholeCudaDriver cuda_;
+  CUdevice device_ = 0;
+  CUdeviceptr address_ = 0;
+  std::shared_ptr<void> context_;
+  std::shared_ptr<void> memory_;
+  std::unique_ptr<Sink> sink_;
+};
+
+}  // namespace
+
+std::unique_ptr<DeviceMemory> allocate_cuda(uint64_t size) { return std::make_unique<CudaMemory>(size); }
+
+}  // namespace weightlift::bench
+#else
+namespace weightlift::bench {
+
+std::unique_ptr<DeviceMemory> allocate_cuda(uint64_t /*size*/) {
+  throw std::runtime_error("this build has no CUDA sink: build again where the CUDA toolkit is installed");
+}
+
+}  // namespace weightlift::bench
+#endif

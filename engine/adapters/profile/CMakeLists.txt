@@ -1,6 +1,0 @@
-add_library(weightlift_profile profile.cpp table.cpp)
-add_library(weightlift::profile ALIAS weightlift_profile)
-target_compile_features(weightlift_profile PRIVATE cxx_std_20)
-target_compile_options(weightlift_profile PRIVATE -fexceptions)
-target_link_libraries(weightlift_profile PUBLIC weightlift::core PRIVATE fmt::fmt-header-only)
-set_target_properties(weightlift_profile PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -1,0 +1,64 @@
+import os
+import re
+import subprocess
+import unittest
+from pathlib import Path
+
+from harness import WEIGHTLIFT, CommandTest
+
+SINKS = os.environ.get("WEIGHTLIFT_SINKS", "").split(",")
+
+
+class Into(CommandTest):
+    def check_loads(self, into, route):
+        self.need_direct_io()
+        content = self.content * 3  # More than one piece is read back from a device.
+        model = self.cold_file("large.bin", content)
+        report = self.json_of("load", model, "--into", into, "--offset", "77", "--output", "out.bin")
+        self.assertEqual((self.folder / "out.bin").read_bytes(), content[77:])
+        self.assertGreater(report[route], len(content) - 10_000)
+        self.succeeds("load", model, "--into", into, "--length", "0", "--output", "out.bin")
+        self.assertEqual((self.folder / "out.bin").read_bytes(), b"")
+
+    def check_loads_or_names(self, into, route, device):
+        if os.access(device, os.R_OK):
+            self.check_loads(into, route)
+        else:
+            self.assert_refused(1, device, "load", self.model, "--into", into, "--output", "out.bin")
+            self.assertEqual(os.listdir(self.folder), ["model.bin"])
+
+    def test_memfd(self):
+        self.check_loads("memfd", "bytes_in_place")
+        self.assertIn(b" into a memfd ", self.succeeds("load", self.model, "--into", "memfd").stdout)
+
+    def test_dmabuf_loads_or_names_the_device(self):
+        self.check_loads_or_names("dmabuf", "bytes_staged", "/dev/dma_heap/system")
+
+    def test_udmabuf_loads_or_names_the_device(self):
+        self.check_loads_or_names("udmabuf", "bytes_in_place", "/dev/udmabuf")
+
+    def test_opencl(self):
+        if "opencl" not in SINKS or not list(Path("/etc/OpenCL/vendors").glob("*.icd")):
+            self.skipTest("there is no OpenCL sink or no driver")
+        self.check_loads("opencl", "bytes_staged")
+        no_drivers = {**os.environ, "OCL_ICD_VENDORS": str(self.folder)}
+        self.assert_refused(1, "no OpenCL device", "load", self.model, "--into", "opencl", env=no_drivers)
+
+    def test_cuda_loads_or_names_what_is_missing(self):
+        if "cuda" in SINKS and Path("/dev/nvidiactl").exists():
+            self.check_loads("cuda", "bytes_staged")
+        else:
+            result = self.run_command("load", self.model, "--into", "cuda")
+            self.assertEqual(result.returncode, 1)
+            self.assertRegex(result.stderr, b"can't open libcuda.so.1|can't start CUDA|no CUDA sink")
+
+    def test_the_command_links_no_device_library(self):
+        libraries = subprocess.check_output(["ldd", WEIGHTLIFT], text=True)
+        self.assertIsNone(re.search("libOpenCL|libcuda", libraries), libraries)
+
+    def test_an_unknown_kind_is_wrong_usage(self):
+        self.assert_refused(2, "--into", "load", self.model, "--into", "tpu")
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -27,12 +27,29 @@ std::unique_ptr<Transfer> cut_chunk(Job& job) {
   return transfer;
 }
 
+// Once every thread has copies waiting, larger ones are a twentieth faster.
+bool join_last_copy(Job& job, const Chunk& next) {
+  if (job.set_aside.size() < prefault_window(job.settings)) return false;
+  Chunk& last = job.set_aside.back()->chunk;
+  Piece& piece = last.pieces.front();
+  if (piece.span != next.pieces.front().span || last.wanted_end != next.wanted_begin ||
+      last.length + next.length > job.settings.joined_copy_bytes) {
+    return false;
+  }
+  piece.end = next.pieces.front().end;
+  last.wanted_end = next.wanted_end;
+  last.length += next.length;
+  return true;
+}
+
 }  // namespace
 
 void cut_ahead(Job& job, size_t most_prefaults, const std::function<void(Transfer&)>& prefault) {
   for (int cuts = 0; cuts < kMostCutsAtOnce && most_prefaults > 0 && !job.plan.done(); ++cuts) {
     if (job.upcoming.size() >= prefault_window(job.settings) || job.set_aside.size() >= kMostSetAside) return;
-    Transfer& transfer = *cut_chunk(job).release();  // It lives until the scheduler retires it.
+    std::unique_ptr<Transfer> cut = cut_chunk(job);
+    if (cut->is_plain_copy() && join_last_copy(job, cut->chunk)) continue;
+    Transfer& transfer = *cut.release();  // It lives until the scheduler retires it.
     ++job.transfers;
     (transfer.is_plain_copy() ? job.set_aside : job.upcoming).push(transfer);
     // Only Cache::Auto calls mincore, which some sandboxes kill for.

@@ -60,6 +60,7 @@ Result<Settings> Settings::from(const Options& options, uint32_t cores) {
       options.depth != 0 ? UINT64_MAX : std::max<uint64_t>(settings.bytes_in_flight, two_chunks);
   // Smaller chunks are still in the CPU's cache when they are copied, but can't keep many cores copying.
   if (options.chunk_bytes == 0 && settings.cores <= 8) settings.staged_chunk_bytes = 1 << 20;
+  if (options.chunk_bytes == 0) settings.joined_copy_bytes = 4 * settings.chunk_bytes;
   // Only half of a load's slots are read into at once: a virtual drive may complete all that it has
   // together, and would idle while that is copied.
   if (options.depth == 0) {

@@ -21,6 +21,7 @@ struct Settings {
   uint64_t bytes_in_flight = UINT64_MAX;  // No read starts while the drive has this many.
   uint64_t staged_chunk_bytes = UINT64_MAX;
   uint64_t staged_bytes_in_flight = UINT64_MAX;  // For each load.
+  uint64_t joined_copy_bytes = 0;                // Cached chunks may be joined up to this size.
 };
 
 uint32_t usable_cores();

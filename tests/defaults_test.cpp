@@ -34,6 +34,14 @@ TEST(Defaults, CopyTheCachedHalfWhileTheDriveReadsTheOther) {
   EXPECT_GT(model.speed_of({{model.add_file(2 * kGiB, kGiB), 0, 2 * kGiB, at(0)}}), 0.9 * 2 * 3e9);
 }
 
+TEST(Defaults, KeepEveryCoreCopyingACachedFile) {
+  DriveModel model(kFastDrive);
+  const double one_core = 1 / (1 / kFastDrive.copy_speed + 1 / kFastDrive.fault_speed);
+  for (const uint64_t size : {kGiB / 16, 2 * kGiB}) {
+    EXPECT_GT(model.speed_of({{model.add_file(size, size), 0, size, at(0)}}), 0.9 * 16 * one_core) << size;
+  }
+}
+
 TEST(Defaults, NeverSeekWithinAFileOnARotatingDisk) {
   DriveModel model(kRotatingDisk);
   const std::vector<File> shards{model.add_file(kGiB), model.add_file(kGiB)};

@@ -67,7 +67,8 @@ struct World {
             dice.among<uint32_t>({1, 4}),
             dice.among<uint64_t>({2 * chunk, UINT64_MAX}),
             dice.among<uint64_t>({chunk / 2, chunk}),
-            dice.among<uint64_t>({chunk, UINT64_MAX})};
+            dice.among<uint64_t>({chunk, UINT64_MAX}),
+            dice.among<uint64_t>({0, 4 * chunk})};
   }
 
   Dice dice;

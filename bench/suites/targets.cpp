@@ -71,7 +71,7 @@ void add_rivals(const std::string& name, CacheState cache, const std::vector<std
       std::vector<Entrant> entrants{{"auto", mode_named("auto"), into}};
       for (const std::string& rival : rivals) entrants.push_back({rival, mode_named(rival), into});
       Race(state, cache, entrants).show_ratios("auto", rivals);
-    })->Iterations(kRounds);
+    })->Iterations(touched ? 21 : kRounds);
   }
 }
 
@@ -187,7 +187,7 @@ void urgent(benchmark::State& state) {
 void add_targets() {
   add_benchmark("targets/cold/limit", cold)->Iterations(21);
   add_benchmark("targets/cold/baselines", cold_baselines)->Iterations(kRounds);
-  add_benchmark("targets/callers_memory", callers_memory)->Iterations(kRounds);
+  add_benchmark("targets/callers_memory", callers_memory)->Iterations(21);
   add_benchmark("targets/cpu", cpu)->Iterations(kRounds);
   add_rivals("targets/warm", CacheState::Warm,
              {"read", "mmap-copy", "pool-buffered", "uring-buffered", "uring-direct"});

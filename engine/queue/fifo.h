@@ -12,6 +12,7 @@ class Fifo {
   bool empty() const { return size_ == 0; }
   size_t size() const { return size_; }
   T* front() const { return head_; }
+  T* back() const { return tail_; }
 
   template <typename Predicate>
   bool any_of(const Predicate& predicate) const {

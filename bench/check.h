@@ -22,8 +22,7 @@ T must(Result<T> result) {
   return std::move(*result);
 }
 
-template <>
-inline void must(Result<void> result) {
+inline void must_succeed(const Result<void>& result) {
   if (!result) throw std::runtime_error(result.error().message());
 }
 

@@ -29,13 +29,13 @@ void TemporaryFile::grow_to(uint64_t size) {
     throw std::runtime_error(
         fmt::format("'{}' has no room to spare for {} bytes: make some, or measure fewer", folder_, size));
   }
-  constexpr size_t kStepBytes = 1 << 20;
-  std::vector<uint64_t> words(kStepBytes / sizeof(uint64_t));
+  constexpr size_t kWriteBytes = 1 << 20;
+  std::vector<uint64_t> words(kWriteBytes / sizeof(uint64_t));
   std::mt19937_64 random(size);
   while (size_ < size) {
     std::generate(words.begin(), words.end(), std::ref(random));  // Some drives compress and deduplicate.
     const ssize_t count =
-        write(fd_.get(), words.data(), static_cast<size_t>(std::min<uint64_t>(kStepBytes, size - size_)));
+        write(fd_.get(), words.data(), static_cast<size_t>(std::min<uint64_t>(kWriteBytes, size - size_)));
     require(count > 0, "write a file in", folder_);
     size_ += static_cast<uint64_t>(count);
   }

@@ -2,6 +2,7 @@
 
 #include <linux/dma-buf.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 
@@ -29,10 +30,10 @@ Result<void> sync_dma_buf(int fd, uint64_t edge) {
 
 // A dma-buf calls a sync with no direction invalid, and other files don't know the call. Its filesystem would
 // tell too, but only since Linux 5.3.
-Result<void> check_dma_buf(int fd) {
+Result<uint64_t> identify_dma_buf(int fd) {
   dma_buf_sync no_direction{};
   const int error = ioctl(fd, DMA_BUF_IOCTL_SYNC, &no_direction) == 0 ? EINVAL : errno;
-  if (error == EINVAL) return {};
+  if (struct stat status{}; error == EINVAL) return fstat(fd, &status) == 0 ? uint64_t{status.st_ino} : 0;
   if (error == EPERM || error == EACCES) {
     return make_error(
         ErrorCode::PermissionDenied, error,

@@ -22,7 +22,7 @@ Error fence_failure(const Fence& fence, size_t index, FenceState state) {
 }
 
 // Adds what to poll to `watched`. Fails the job if one of its fences has.
-bool must_wait(Job& job, std::vector<pollfd>& watched) {
+bool waits_for_fences(Job& job, std::vector<pollfd>& watched) {
   bool waits = false;
   for (size_t index = 0; index < job.options.wait_for.size() && !job.failed(); ++index) {
     const Fence& fence = job.options.wait_for[index];
@@ -34,20 +34,18 @@ bool must_wait(Job& job, std::vector<pollfd>& watched) {
       job.fail(fence_failure(fence, index, state));
     }
   }
-  if (job.failed() || waits) return !job.failed();
-  for (const Bracket& bracket : job.batch.brackets) {
-    pollfd writable{bracket.fd, POLLOUT, 0};
-    if (poll(&writable, 1, 0) != 0) continue;
-    watched.push_back(writable);
-    return true;
-  }
-  return false;
+  return waits && !job.failed();
 }
 
 }  // namespace
 
 Result<void> Gate::enter(Job& job) {
-  if (std::vector<pollfd> unused; !must_wait(job, unused)) {
+  for (Bracket& bracket : job.batch.brackets) {
+    const Result<uint64_t> identity = identify_dma_buf(bracket.fd);
+    if (!identity) return identity.error();
+    bracket.identity = *identity;
+  }
+  if (std::vector<pollfd> unused; job.batch.brackets.empty() && !waits_for_fences(job, unused)) {
     scheduler_.post(job.chore);
     return {};
   }
@@ -58,6 +56,22 @@ Result<void> Gate::enter(Job& job) {
   job.doorbells.back() = doorbell_;
   arrivals_.post(job);
   return {};
+}
+
+// Otherwise the job has failed, or has its dma-bufs until it ends.
+bool Gate::must_wait(Job& job) {
+  if (waits_for_fences(job, watched_)) return true;
+  if (job.failed() || job.batch.brackets.empty()) return false;
+  for (const Bracket& bracket : job.batch.brackets) {
+    if (writers_.contains(bracket.identity)) return true;
+    pollfd writable{bracket.fd, POLLOUT, 0};
+    if (TEMP_FAILURE_RETRY(poll(&writable, 1, 0)) != 0) continue;
+    watched_.push_back(writable);
+    return true;
+  }
+  job.status->fence()->ring_at_end(doorbell_);
+  for (const Bracket& bracket : job.batch.brackets) writers_.emplace(bracket.identity, job.status->fence());
+  return false;
 }
 
 Result<void> Gate::start() {
@@ -81,11 +95,12 @@ void Gate::run() {
     const bool closing = closing_.load();
     for (Fifo<Job> arrived = arrivals_.take(); !arrived.empty();) waiting.push(*arrived.pop());
     watched_.resize(1);
+    std::erase_if(writers_, [](const auto& writer) { return writer.second->wait({}) != FenceState::Active; });
     for (size_t left = waiting.size(); left > 0; --left) {
       Job& job = *waiting.pop();
       job.heed_cancel(closing);
       const size_t others = watched_.size();
-      const Result<bool> waits = catch_allocation([&]() -> Result<bool> { return must_wait(job, watched_); });
+      const Result<bool> waits = catch_allocation([&]() -> Result<bool> { return must_wait(job); });
       if (!waits) job.fail(waits.error());
       if (waits && *waits) {
         waiting.push(job);

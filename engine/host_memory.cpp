@@ -56,8 +56,8 @@ Result<std::shared_ptr<HostMemory>> HostMemory::allocate(uint64_t size, uint64_t
 Result<std::shared_ptr<HostMemory>> HostMemory::map(Kind kind, int mapped, uint64_t size, UniqueFd handle) {
   if (size > std::numeric_limits<size_t>::max() / 2) return cannot_allocate(size);
   auto memory = std::make_shared<HostMemory>();
-  const size_t length = std::max<size_t>(static_cast<size_t>(size), 1);
-  void* mapping = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, mapped, 0);
+  const auto length = static_cast<size_t>(size);
+  void* mapping = size > 0 ? mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, mapped, 0) : nullptr;
   if (mapping == MAP_FAILED) {
     const int error = errno;
     if (error == ENOMEM) return cannot_allocate(size);

@@ -204,10 +204,11 @@ UniqueFd OpenFile::reopen(const std::string& path, int flags) const {
 void OpenFile::open_direct(const std::string& path) {
   own.buffered = own_buffered_.get();
   if (!why_no_direct.empty()) return;
-  own_direct_ = reopen(path, O_DIRECT);
-  own.direct = own_direct_.get();
-  if (own_direct_) return;
-  if (errno == EINVAL) {
+  UniqueFd direct = reopen(path, O_DIRECT);
+  if (direct) {
+    own.direct = direct.get();
+    own_direct_ = std::move(direct);
+  } else if (errno == EINVAL) {
     why_no_direct = kFilesystemRefuses;
   } else {
     why_no_direct = fmt::format(FMT_COMPILE("opening it with O_DIRECT failed ({})"), describe(errno));

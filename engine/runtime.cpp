@@ -50,9 +50,7 @@ Result<std::unique_ptr<Job>> Runtime::submit(const std::vector<Read>& reads, con
   if (!created) return created;
   Job& job = **created;
   if (!ring_set_up_) job.report.fallbacks.push_back(why_no_ring());
-  for (const Bracket& bracket : job.batch.brackets) {
-    if (auto checked = check_dma_buf(bracket.fd); !checked) return checked.error();
-  }
+
   job.doorbells.front() = doorbell_;
   if (auto entered = gate_.enter(job); !entered) return entered.error();
   return created;

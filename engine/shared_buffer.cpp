@@ -5,6 +5,7 @@
 #include <linux/memfd.h>
 #include <linux/udmabuf.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -70,11 +71,15 @@ Result<UniqueFd> open_device(const char* path, const char* if_absent) {
 
 // udmabuf demands the seal, and it keeps a process that is given the memfd from crashing this one.
 Result<UniqueFd> make_memfd(uint64_t size) {
+  // To pass the limit would raise SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    return cannot("make", "a memfd", EFBIG, "raise the limit on a file's size (ulimit -f)");
+  }
   // Android's C library lacks the wrapper before version 11.
   UniqueFd fd(static_cast<int>(syscall(SYS_memfd_create, "weightlift", MFD_CLOEXEC | MFD_ALLOW_SEALING)));
   if (!fd || TEMP_FAILURE_RETRY(ftruncate(fd.get(), static_cast<off_t>(size))) != 0 ||
       fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
-    return cannot("make", "a memfd", errno, "check the sandbox's policy and the file size limit (ulimit -f)");
+    return cannot("make", "a memfd", errno, "check the sandbox's policy");
   }
   return fd;
 }
@@ -132,7 +137,7 @@ Result<Buffer> Buffer::allocate_dma_buf(uint64_t size, std::string_view heap) no
 }
 
 Result<Buffer> Buffer::adopt_dma_buf(UniqueFd fd) noexcept {
-  if (auto checked = detail::check_dma_buf(fd.get()); !checked) return refuse(fd, checked.error());
+  if (auto checked = detail::identify_dma_buf(fd.get()); !checked) return refuse(fd, checked.error());
   const int mapped = fd.get();
   const off_t size = lseek(mapped, 0, SEEK_END);
   if (size < 0) return cannot("measure", "the dma-buf", errno, "map it yourself, and pass the pointer");

@@ -35,6 +35,11 @@ weightlift_add_gtest(core_test $<TARGET_OBJECTS:core_tests>)
 # For vm/run.sh and cross/run.sh.
 add_executable(core_test_static EXCLUDE_FROM_ALL $<TARGET_OBJECTS:core_tests>)
 target_link_libraries(core_test_static PRIVATE weightlift_test_support -static)
+add_library(emulator_mends OBJECT EXCLUDE_FROM_ALL cross/emulator.cpp)
+target_link_libraries(emulator_mends PRIVATE GTest::gtest)
+if(CMAKE_CROSSCOMPILING)
+  target_link_libraries(core_test_static PRIVATE emulator_mends)
+endif()
 
 weightlift_add_gtest(profile_test profile_test.cpp)
 target_link_libraries(profile_test PRIVATE weightlift::profile)

@@ -150,6 +150,19 @@ TEST_F(Cuda, AStalledStreamBoundsTheReadsAndKeepsACancelledLoadActive) {
   EXPECT_LE(written, kStaging);
 }
 
+TEST_F(Cuda, AGraphMayBeCapturedMeanwhile) {
+  const auto sink = must(make_cuda_sink(memory_, kSize, stream_));
+  cudaStream_t other = nullptr;
+  ASSERT_EQ(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking), cudaSuccess);
+  ASSERT_EQ(cudaStreamBeginCapture(other, cudaStreamCaptureModeGlobal), cudaSuccess);
+  EXPECT_TRUE(submit(*sink).wait());
+  cudaGraph_t graph = nullptr;
+  EXPECT_EQ(cudaStreamEndCapture(other, &graph), cudaSuccess);
+  cudaGraphDestroy(graph);
+  cudaStreamDestroy(other);
+  EXPECT_TRUE(same_bytes(contents(memory_), scratch_.content()));
+}
+
 TEST_F(Cuda, ACopyThatIsRefusedFailsTheLoadAndTheNextWorks) {
   void* freed = nullptr;
   ASSERT_EQ(cudaMalloc(&freed, kSize), cudaSuccess);

@@ -170,6 +170,24 @@ TEST_P(DmaBufs, EachCompletesWithoutWaitingForTheRestOfTheLoad) {
   EXPECT_TRUE(load.wait());
 }
 
+TEST_P(DmaBufs, LoadsIntoOneTakeTurnsWhateverItsDescriptor) {
+  Buffer buffer = allocate();
+  Buffer alias = must(Buffer::adopt_dma_buf(UniqueFd(dup(buffer.fd()))));
+  const File file = scratch_.open();
+  StalledSink sink(100);
+  on_sync_ = [&](int, Sync edge) {
+    EXPECT_EQ(starts_ - ends_, edge == Sync::Start ? 1 : 0);
+    return std::nullopt;
+  };
+  const Load first = must(engine_->submit({{file, 0, 5000, buffer}, {file, 0, 100, sink}}));
+  const Load second = must(engine_->submit({{file, 5000, kSize - 5000, {alias, 5000}}}));
+  sink.wait_until_stalled();
+  EXPECT_FALSE(second.wait_for(20ms));
+  sink.release();
+  EXPECT_TRUE(first.wait() && second.wait());
+  EXPECT_TRUE(descriptor_holds_file(buffer.fd()));
+}
+
 TEST_P(DmaBufs, AnInterruptedSyncIsRetriedAndAFailedOneFailsTheLoad) {
   Buffer buffer = allocate();
   const auto load_with = [&](Sync failing, std::vector<int> errors) {

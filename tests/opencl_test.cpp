@@ -10,10 +10,12 @@
 
 namespace {
 std::atomic<int> waits_until_failure = 0;
+std::atomic<bool> waits_are_refused = false;
 }  // namespace
 
 // Takes the place of the library's, to fail a write: PoCL aborts when a command really fails.
 extern "C" cl_int clWaitForEvents(cl_uint num_events, const cl_event* event_list) {
+  if (waits_are_refused) return CL_OUT_OF_HOST_MEMORY;
   const auto wait = reinterpret_cast<decltype(&clWaitForEvents)>(dlsym(RTLD_NEXT, "clWaitForEvents"));
   const cl_int status = wait(num_events, event_list);
   return --waits_until_failure == 0 ? CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST : status;
@@ -143,12 +145,15 @@ TEST_F(OpenCl, AStalledQueueBoundsTheReadsAndStopsNoOtherLoad) {
   Load load = submit(*sink);
   Guarded memory(kSize, 1);
   EXPECT_TRUE(engine_.load(scratch_.open(), memory.destination()));
+  EXPECT_FALSE(load.wait_for(300ms));
   load.cancel();
+  EXPECT_FALSE(load.wait_for(50ms));
   clSetUserEventStatus(go, CL_COMPLETE);
   EXPECT_TRUE(fails(load.wait(), ErrorCode::Cancelled));
   const std::vector<std::byte> at_the_fence = contents();
   const size_t written = std::transform_reduce(old_.begin(), old_.end(), at_the_fence.begin(), size_t{0},
                                                std::plus(), std::not_equal_to());
+  EXPECT_GT(written, 0U);
   EXPECT_LE(written, kStaging);
   clFinish(queue_);
   EXPECT_TRUE(same_bytes(contents(), at_the_fence));
@@ -162,6 +167,18 @@ TEST_F(OpenCl, AWriteThatFailsFailsTheLoadAndTheNextWorks) {
   EXPECT_EQ(load.fence().state(), FenceState::Error);
   EXPECT_TRUE(submit(*sink).wait());
   EXPECT_TRUE(same_bytes(contents(), scratch_.content()));
+}
+
+TEST_F(OpenCl, AWaitThatIsRefusedDoesNotEndTheLoadBeforeItsWrites) {
+  cl_event go = make_user_event();
+  ASSERT_EQ(clEnqueueBarrierWithWaitList(queue_, 1, &go, nullptr), CL_SUCCESS);
+  const auto sink = must(make_opencl_sink(queue_, buffer_));
+  waits_are_refused = true;
+  const Load load = submit(*sink);
+  EXPECT_FALSE(load.wait_for(300ms));
+  clSetUserEventStatus(go, CL_COMPLETE);
+  EXPECT_TRUE(fails(load.wait(), ErrorCode::OutOfResources));
+  waits_are_refused = false;
 }
 
 TEST_F(OpenCl, WrongHandlesAreNamed) {

@@ -145,6 +145,20 @@ TEST_F(SchedulerTest, CachedChunksDoNotWaitForTheDrive) {
   EXPECT_EQ(std::count_if(log.end() - 5, log.end(), is_copy), 0);
 }
 
+TEST_F(SchedulerTest, CachedChunksThatWaitAreJoined) {
+  Simulator joining(dice_, Queue::Auto,
+                    {.chunk_bytes = kChunk,
+                     .depth = kDepth,
+                     .threads = 1,
+                     .staging_bytes = 2 * kChunk,
+                     .joined_copy_bytes = 3 * kChunk});
+  const File file = joining.add_file({.content = content_, .cached_to = kSize}).file;
+  must(joining.load({{file, 0, kSize, memory_.destination()}}));
+  EXPECT_TRUE(memory_.holds(content_));
+  const auto shorter = [](const Submitted& a, const Submitted& b) { return a.length < b.length; };
+  EXPECT_EQ(std::max_element(joining.log.begin(), joining.log.end(), shorter)->length, 3 * kChunk);
+}
+
 TEST_F(SchedulerTest, AnUrgentSinkGetsASlotFromLoadsThatHoldThemAll) {
   Simulator tight(dice_, Queue::Auto, {kChunk, kDepth, 1, 2 * kChunk});
   const File file = tight.add_file({.content = content_}).file;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -64,6 +65,14 @@ TEST(SharedBuffer, PartsKnowTheirPlaceAndFreeNothingThatOthersMayUse) {
   parts.clear();
   EXPECT_EQ(open_descriptor_count(), descriptors);
   EXPECT_EQ(must(Buffer::allocate(10)).fd(), -1);
+}
+
+TEST(SharedBuffer, ALimitOnFileSizeIsAnErrorAndNoSignal) {
+  EXPECT_TRUE(passes_in_child([] {
+    const rlimit limit{1 << 30, 1 << 30};
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
+    EXPECT_TRUE(fails(Buffer::allocate_memfd((1 << 30) + 1), ErrorCode::Unsupported, {"ulimit -f"}));
+  }));
 }
 
 TEST(SharedBuffer, MayBeEmpty) {

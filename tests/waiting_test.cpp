@@ -136,6 +136,7 @@ TEST_P(Waiting, SignalsAndCancelsMayRaceWithSubmitting) {
   };
   auto other = std::async(std::launch::async, churn);
   churn();
+  other.get();
 }
 
 TEST_P(Waiting, OurFencesDescriptorWorksInAnotherProcess) {

@@ -27,13 +27,13 @@ struct WholeCudaDriver : adapters::CudaDriver {
 class CudaMemory final : public DeviceMemory {
  public:
   explicit CudaMemory(uint64_t size) {
-    must(cuda_.start());
-    must(cuda_.check(cuda_.cuDeviceGet(&device_, 0), "find a GPU"));
+    must_succeed(cuda_.start());
+    must_succeed(cuda_.check(cuda_.cuDeviceGet(&device_, 0), "find a GPU"));
     CUcontext context = nullptr;
-    must(cuda_.check(cuda_.cuDevicePrimaryCtxRetain(&context, device_), "open the GPU"));
+    must_succeed(cuda_.check(cuda_.cuDevicePrimaryCtxRetain(&context, device_), "open the GPU"));
     context_.reset(context, [this](CUcontext) { cuda_.cuDevicePrimaryCtxRelease(device_); });
-    must(cuda_.check(cuda_.cuCtxSetCurrent(context), "open the GPU"));
-    must(cuda_.check(cuda_.cuMemAlloc(&address_, std::max<size_t>(size, 1)), "allocate on the GPU"));
+    must_succeed(cuda_.check(cuda_.cuCtxSetCurrent(context), "open the GPU"));
+    must_succeed(cuda_.check(cuda_.cuMemAlloc(&address_, std::max<size_t>(size, 1)), "allocate on the GPU"));
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     memory_.reset(reinterpret_cast<void*>(address_), [this](void*) { cuda_.cuMemFree(address_); });
     sink_ = must(make_cuda_sink(memory_.get(), size));
@@ -48,17 +48,18 @@ class CudaMemory final : public DeviceMemory {
   Sink& sink() override { return *sink_; }
 
   void write(std::span<const std::byte> bytes) override {
-    must(cuda_.check(cuda_.cuMemcpyHtoDAsync(address_, bytes.data(), bytes.size(), nullptr),
-                     "copy to the GPU"));
-    must(cuda_.check(cuda_.cuStreamSynchronize(nullptr), "copy to the GPU"));
+    must_succeed(cuda_.check(cuda_.cuMemcpyHtoDAsync(address_, bytes.data(), bytes.size(), nullptr),
+                             "copy to the GPU"));
+    must_succeed(cuda_.check(cuda_.cuStreamSynchronize(nullptr), "copy to the GPU"));
   }
 
   void read(uint64_t offset, std::span<std::byte> into) override {
-    must(cuda_.check(cuda_.cuMemcpyDtoH(into.data(), address_ + offset, into.size()), "copy from the GPU"));
+    must_succeed(
+        cuda_.check(cuda_.cuMemcpyDtoH(into.data(), address_ + offset, into.size()), "copy from the GPU"));
   }
 
   std::shared_ptr<void> pin(std::span<std::byte> memory) override {
-    must(cuda_.check(cuda_.cuMemHostRegister(memory.data(), memory.size(), 0), "pin memory"));
+    must_succeed(cuda_.check(cuda_.cuMemHostRegister(memory.data(), memory.size(), 0), "pin memory"));
     return {memory.data(), cuda_.cuMemHostUnregister};
   }
 

@@ -27,7 +27,7 @@ struct WholeOpenClLibrary : adapters::OpenClLibrary {
 class OpenClMemory final : public DeviceMemory {
  public:
   explicit OpenClMemory(uint64_t size) {
-    must(cl_.usable());
+    must_succeed(cl_.usable());
     device_ = find_device();
     cl_ulong largest = 0;
     cl_.clGetDeviceInfo(device_, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof largest, &largest, nullptr);
@@ -67,7 +67,9 @@ class OpenClMemory final : public DeviceMemory {
   }
 
  private:
-  static void check(cl_int status, const char* action) { must(WholeOpenClLibrary::check(status, action)); }
+  static void check(cl_int status, const char* action) {
+    must_succeed(WholeOpenClLibrary::check(status, action));
+  }
 
   std::string name() const {
     std::array<char, 256> text{};

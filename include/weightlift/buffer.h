@@ -44,7 +44,9 @@ class Buffer {
   ///
   /// A load into any dma-buf first waits for the devices whose fences are attached to it, and brackets its
   /// writes with DMA_BUF_IOCTL_SYNC. So all its reads into one dma-buf complete together: to use each layer
-  /// as it arrives, give each its own. Bracket your own use of data() yourself.
+  /// as it arrives, give each its own. Bracket your own use of data() yourself, and never during a load: a
+  /// sync covers every part of the dma-buf, and can discard what the CPU has written. For that reason one
+  /// engine's loads into it take turns, and two engines must not load into it at once.
   static Result<Buffer> allocate_dma_buf(uint64_t size, std::string_view heap = "system") noexcept;
 
   /// Maps all of a driver's dma-buf, which must be writable. On failure the descriptor is closed.

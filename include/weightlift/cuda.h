@@ -17,6 +17,8 @@ namespace weightlift {
 /// both, and their context, until the sink is destroyed. A null stream is the legacy default one;
 /// cudaStreamPerThread is refused, since the copies come from the engine's threads.
 ///
+/// A graph may be captured on other streams meanwhile, but not on this one.
+///
 /// A load's copies come after whatever the stream holds when the load begins, so give it a stream of its own
 /// to overlap with compute. They are enqueued as the bytes arrive, so use the memory only once Load::next()
 /// or the fence says so. By then they are complete, for every stream.
@@ -24,6 +26,8 @@ namespace weightlift {
 /// From its first load on it keeps one thread, and Options::staging_bytes of pinned memory, so make one for
 /// an allocation and keep it. Loads may share it at once, but then all but one copy from pageable memory,
 /// which is slower; as all do if pinning is refused.
+///
+/// A forked child must neither use nor destroy it.
 ///
 /// It opens the driver's library itself, so it works beside any version of the CUDA runtime, or none.
 Result<std::unique_ptr<Sink>> make_cuda_sink(void* device_memory, size_t size,

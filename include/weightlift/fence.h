@@ -28,6 +28,7 @@ class Fence {
 
   /// Takes over a sync_file, an eventfd or a copy of another fence's descriptor; on failure it is closed.
   /// Readable means Signaled. POLLERR, a bare hang-up or a sync_file's error means Error. It is never read.
+  /// A sandbox must allow SYNC_IOC_FILE_INFO, or a sync_file's error can't be seen.
   static Result<Fence> adopt(UniqueFd fd) noexcept;
 
   // Moving copies, so that a fence never changes its meaning.

@@ -20,6 +20,8 @@ namespace weightlift {
 /// are enqueued as the bytes arrive, so use the buffer only once Load::next() or the fence says so. By then
 /// they are complete, for every queue.
 ///
+/// A forked child must neither use nor destroy it.
+///
 /// It calls the OpenCL functions that the program links, or else opens the system's library.
 Result<std::unique_ptr<Sink>> make_opencl_sink(_cl_command_queue* queue, _cl_mem* buffer) noexcept;
 

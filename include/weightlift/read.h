@@ -36,11 +36,13 @@ class Destination {
   /// load has ended. Leave it alone until then too, once the fences in LoadOptions::wait_for have signaled.
   ///
   /// It may be a device's (a mapped dma-buf, rpcmem, a locked AHardwareBuffer), and is never read back. The
-  /// load doesn't sync such memory: you must, from before submitting until that same moment, with
-  /// DMA_BUF_IOCTL_SYNC or your API's lock and unlock.
+  /// load doesn't sync such memory: you must, with DMA_BUF_IOCTL_SYNC or your API's lock and unlock, from
+  /// before submitting until the read is complete. That can't be done in step with fences, so if the load
+  /// waits for a device, or a device for the load, give the DmaBuf too.
   Destination(void* data, size_t size, MemoryHint hint = MemoryHint::Unknown) noexcept;
 
-  /// The same within a mapped dma-buf, which the load syncs as it does a Buffer's.
+  /// The same within a mapped dma-buf, which the load syncs as it does a Buffer's. In one batch, name each
+  /// dma-buf by only one of its descriptors.
   Destination(void* data, size_t size, DmaBuf dma_buf) noexcept;
 
   /// A buffer, or a sink, from `offset` to its end.

@@ -19,6 +19,13 @@ void repeat(Dice& dice, RandomBatch::Wanted& read, size_t in_file, size_t in_are
   read.count = dice.between(0, std::min<size_t>(most, 500));
 }
 
+Destination destination_of(Dice& dice, const RandomBatch::Wanted& read, std::byte* arena, Sink* sink) {
+  if (read.to_sink) return {*sink, read.position};
+  if (read.dma_buf) return {arena + read.position, read.length * read.count, DmaBuf(*read.dma_buf)};
+  return {arena + read.position, read.length * read.count,
+          dice.one_in(10) ? MemoryHint::Unpinnable : MemoryHint::Unknown};
+}
+
 template <typename T>
 void shuffle(Dice& dice, std::vector<T>& items) {
   for (size_t i = items.size(); i > 1; --i) std::swap(items[i - 1], items[dice.between(0, i - 1)]);
@@ -45,8 +52,7 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
                 .position = 0,
                 .to_sink = sink != nullptr && dice.one_in(2),
                 .dma_buf = {}};
-    if (!next.to_sink && !dma_bufs.empty() && !dice.one_in(3))
-      next.dma_buf = dma_bufs[dice.between(0, dma_bufs.size() - 1)];
+
     const bool follows = dice.one_in(2);
     next.offset = follows ? std::min(content.size(), file_end + dice.among<size_t>({0, 0, 0, 3, 5000, 40000}))
                           : awkward(dice, content.size());
@@ -71,18 +77,15 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
   }
 
   if (dice.one_in(2)) shuffle(dice, wanted);
-  for (const Wanted& read : wanted) {
+  for (Wanted& read : wanted) {
+    if (!read.to_sink && !dma_bufs.empty() && !dice.one_in(3))
+      read.dma_buf = dma_bufs[dice.between(0, dma_bufs.size() - 1)];
     const File& whole = files[read.file].file;
-    const MemoryHint hint = dice.one_in(10) ? MemoryHint::Unpinnable : MemoryHint::Unknown;
-    reads.push_back(
-        {must(whole.slice(read.base, whole.size() - read.base)),
-         read.offset - read.base,
-         read.length,
-         read.to_sink ? Destination(*sink, read.position)
-         : read.dma_buf
-             ? Destination(arena.data() + read.position, read.length * read.count, DmaBuf(*read.dma_buf))
-             : Destination(arena.data() + read.position, read.length * read.count, hint),
-         {read.count, read.stride}});
+    reads.push_back({must(whole.slice(read.base, whole.size() - read.base)),
+                     read.offset - read.base,
+                     read.length,
+                     destination_of(dice, read, arena.data(), sink),
+                     {read.count, read.stride}});
   }
 }
 

@@ -43,6 +43,7 @@ struct CudaDriver : DynamicLibrary {
   WEIGHTLIFT_IMPORT(cuGetErrorString);
   WEIGHTLIFT_IMPORT(cuCtxPushCurrent);
   WEIGHTLIFT_IMPORT(cuCtxPopCurrent);
+  WEIGHTLIFT_IMPORT(cuThreadExchangeStreamCaptureMode);
   WEIGHTLIFT_IMPORT(cuPointerGetAttribute);
   WEIGHTLIFT_IMPORT(cuMemHostRegister);
   WEIGHTLIFT_IMPORT(cuMemHostUnregister);

@@ -12,7 +12,9 @@ namespace {
 class CudaSink final : public Sink {
  public:
   CudaSink(void* memory, size_t size, CUstream stream)
-      : address_(reinterpret_cast<CUdeviceptr>(memory)), size_(size), stream_(stream) {}
+      : address_(reinterpret_cast<CUdeviceptr>(memory)),
+        size_(size),
+        stream_(stream != nullptr ? stream : CU_STREAM_LEGACY) {}
   CudaSink(const CudaSink&) = delete;
   CudaSink& operator=(const CudaSink&) = delete;
   ~CudaSink() override { unpin(); }
@@ -25,7 +27,7 @@ class CudaSink final : public Sink {
     if (auto started = cuda_.start(); !started) return started;
     if (auto checked = check_memory(); !checked) return checked;
     // A default stream is whichever context's is current. Memory from a pool has no context.
-    if (stream_ == nullptr || stream_ == CU_STREAM_LEGACY) ask(CU_POINTER_ATTRIBUTE_CONTEXT, context_);
+    if (stream_ == CU_STREAM_LEGACY) ask(CU_POINTER_ATTRIBUTE_CONTEXT, context_);
     if (context_ == nullptr && cuda_.cuStreamGetCtx(stream_, &context_) != CUDA_SUCCESS) {
       return Error(ErrorCode::InvalidArgument,
                    "the CUDA stream has no context: create a stream, or set the device first");
@@ -79,10 +81,14 @@ class CudaSink final : public Sink {
     return {};
   }
 
+  // Unless it relaxes, a thread may not wait while any other is capturing a graph.
   template <typename Body>
   CUresult in_context(const Body& body) const {
     if (const CUresult status = cuda_.cuCtxPushCurrent(context_)) return status;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
     const CUresult status = body();
+    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
     CUcontext popped = nullptr;
     cuda_.cuCtxPopCurrent(&popped);
     return status;
@@ -119,6 +125,7 @@ class CudaSink final : public Sink {
   Result<void> wait(CUevent event) const {
     const auto wait_and_destroy = [&] {
       const CUresult status = cuda_.cuEventSynchronize(event);
+      if (status != CUDA_SUCCESS) cuda_.cuStreamSynchronize(stream_);  // The copy may yet be under way.
       cuda_.cuEventDestroy(event);
       return status;
     };

@@ -42,6 +42,7 @@ struct OpenClLibrary : DynamicLibrary {
   WEIGHTLIFT_IMPORT(clEnqueueBarrierWithWaitList);
   WEIGHTLIFT_IMPORT(clEnqueueWriteBuffer);
   WEIGHTLIFT_IMPORT(clFlush);
+  WEIGHTLIFT_IMPORT(clFinish);
   WEIGHTLIFT_IMPORT(clWaitForEvents);
 };
 

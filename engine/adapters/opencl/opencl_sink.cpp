@@ -29,6 +29,7 @@ class OpenClSink final : public Sink {
       return wrong("the OpenCL queue is not valid: make one first");
     }
     const auto ask = [&]<typename T>(cl_mem_info what, T& answer) {
+      // NOLINTNEXTLINE(bugprone-sizeof-expression): a handle is a pointer.
       return cl_.clGetMemObjectInfo(buffer, what, sizeof(T), static_cast<void*>(&answer), nullptr) ==
              CL_SUCCESS;
     };
@@ -74,6 +75,8 @@ class OpenClSink final : public Sink {
 
   Result<void> wait(cl_event event) const {
     const cl_int status = cl_.clWaitForEvents(1, &event);
+    // Any other failure is the wait's own, and the write may yet be under way.
+    if (status != CL_SUCCESS && status != CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) cl_.clFinish(queue_);
     cl_.clReleaseEvent(event);
     return OpenClLibrary::check(status, kWrite);
   }

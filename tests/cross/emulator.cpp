@@ -1,0 +1,44 @@
+// Mends what qemu-user gets wrong, for the tests that run under it.
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstdlib>
+#include <string>
+
+#include <gtest/gtest.h>
+
+// It refuses a mapping that can't be read, and answers for each page of the host's size, not of the
+// program's.
+extern "C" int mincore(void* start, size_t len, unsigned char* vec) noexcept {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  for (size_t at = 0; at < len; at += page) {
+    std::byte* address = static_cast<std::byte*>(start) + at;
+    std::array<unsigned char, 2> state{};  // It takes this for a string.
+    const auto ask = [&] { return syscall(SYS_mincore, address, 1, state.data()) == 0; };
+    if (!ask() && (errno != ENOMEM || mprotect(address, page, PROT_READ) != 0 || !ask())) return -1;
+    vec[at / page] = state[0];
+  }
+  return 0;
+}
+
+// With pages larger than the host's, it can't map what lies past a file's end. No page is ever cached there.
+extern "C" void* mmap(void* addr, size_t len, int prot, int flags, int fd, off_t offset) noexcept {
+  if (struct stat status{};
+      prot == PROT_NONE && fd >= 0 && fstat(fd, &status) == 0 && offset > status.st_size) {
+    flags |= MAP_ANONYMOUS;
+  }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(syscall(SYS_mmap, addr, len, prot, flags, fd, offset));
+}
+
+// Later versions ignore the setting.
+TEST(Emulator, HasThePageSizeThatWasAskedFor) {
+  const char* asked = std::getenv("QEMU_PAGESIZE");  // NOLINT(concurrency-mt-unsafe): nothing sets variables.
+  EXPECT_STREQ(asked, std::to_string(sysconf(_SC_PAGESIZE)).c_str());
+}

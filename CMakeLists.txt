@@ -4,6 +4,8 @@ project(weightlift VERSION 0.1.0 LANGUAGES CXX
 
 option(WEIGHTLIFT_URING "Use io_uring, if liburing is found" ON)
 option(WEIGHTLIFT_ANDROID_POLICY "Make no call that kills an Android app (always so on Android)" OFF)
+option(WEIGHTLIFT_CHECKPOINT "Build the checkpoint library, if simdjson is found" ON)
+option(WEIGHTLIFT_SHA256 "Build the SHA-256 observer, if OpenSSL is found" ON)
 option(WEIGHTLIFT_OPENCL "Build the OpenCL sink, if its headers are found" ON)
 option(WEIGHTLIFT_CUDA "Build the CUDA sink, if the toolkit is found" ON)
 option(WEIGHTLIFT_BUILD_TOOLS "Build the weightlift command" ${PROJECT_IS_TOP_LEVEL})
@@ -25,6 +27,10 @@ endif()
 
 add_subdirectory(engine)
 if(WEIGHTLIFT_BUILD_TOOLS OR WEIGHTLIFT_BUILD_BENCH)
+  if(NOT TARGET weightlift::checkpoint OR NOT TARGET weightlift::sha256)
+    message(FATAL_ERROR "The command and the benchmarks need simdjson and OpenSSL: install both, "
+      "or turn WEIGHTLIFT_BUILD_TOOLS and WEIGHTLIFT_BUILD_BENCH off")
+  endif()
   add_subdirectory(bench)
 endif()
 if(WEIGHTLIFT_BUILD_TOOLS)

@@ -54,3 +54,6 @@ else()
 endif()
 
 add_subdirectory(adapters)
+if(WEIGHTLIFT_CHECKPOINT)
+  add_subdirectory(checkpoint)
+endif()

@@ -25,4 +25,10 @@ Destination::Destination(Buffer& buffer, uint64_t offset) noexcept
 
 Destination::Destination(Sink& sink, uint64_t offset) noexcept : offset_(offset), sink_(&sink) {}
 
+Destination Destination::after(uint64_t bytes) const noexcept {
+  Destination later = *this;
+  later.offset_ = bytes <= UINT64_MAX - offset_ ? offset_ + bytes : UINT64_MAX;
+  return later;
+}
+
 }  // namespace weightlift

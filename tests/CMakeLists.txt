@@ -45,6 +45,14 @@ weightlift_add_gtest(profile_test profile_test.cpp)
 target_link_libraries(profile_test PRIVATE weightlift::profile)
 weightlift_add_gtest(out_of_memory_test out_of_memory_test.cpp)
 
+if(TARGET weightlift::checkpoint AND TARGET weightlift::sha256)
+  weightlift_add_gtest(checkpoint_test
+    checkpoint/sha256_test.cpp checkpoint/slice_test.cpp checkpoint/stream_test.cpp checkpoint/tensor_load_test.cpp
+    checkpoint/writers.cpp)
+  target_link_libraries(checkpoint_test PRIVATE weightlift::checkpoint weightlift::sha256)
+  add_subdirectory(fuzz)
+endif()
+
 set(sinks "")
 if(TARGET weightlift::opencl)
   find_package(OpenCL REQUIRED)

@@ -4,9 +4,11 @@
 #include <cstring>
 #include <vector>
 
+#include <weightlift/checkpoint.h>
 #include <weightlift/cuda.h>
 #include <weightlift/opencl.h>
 #include <weightlift/profile.h>
+#include <weightlift/sha256.h>
 #include <weightlift/weightlift.h>
 
 namespace {

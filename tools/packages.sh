@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Sourced by the other scripts: the packages that they need, and how to get them.
+# Sourced by the other scripts: the packages that they need, how to get them, and what else they share.
 
 command_packages=(g++ cmake ninja-build pkg-config liburing-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libxxhash-dev opencl-c-headers)
+  libxxhash-dev libsimdjson-dev libssl-dev opencl-c-headers)
 # shellcheck disable=SC2034
 test_packages=("${command_packages[@]}" libgtest-dev libbenchmark-dev python3 ocl-icd-opencl-dev pocl-opencl-icd)
 
@@ -33,4 +33,11 @@ install_packages() {
   echo "Installing ${missing[*]}" >&2
   update_package_lists
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Waits for each of the processes named, and fails if any did.
+wait_for_all() {
+  local process status=0
+  for process in "$@"; do wait "$process" || status=1; done
+  return "$status"
 }

@@ -14,7 +14,8 @@ Race::Race(benchmark::State& state, CacheState cache, const std::vector<Entrant>
     for (size_t turn = 0; turn < entrants.size(); ++turn) {
       if (against_limit && turn == entrants.size() / 2) limit.run_round(subject_of(kTwoGiB));
       const Entrant& entrant = entrants[(first + turn) % entrants.size()];
-      run_trial(subject_of(entrant.bytes), entrant.mode, cache, entrant.into, series_[entrant.label]);
+      run_trial(entrant.subject != nullptr ? *entrant.subject : subject_of(entrant.bytes), entrant.mode,
+                cache, entrant.into, series_[entrant.label]);
     }
     return seconds_since(start);
   };

@@ -24,6 +24,7 @@ struct Entrant {
   Mode mode;
   Memory into{};
   uint64_t bytes = kTwoGiB;
+  const Subject* subject = nullptr;  // In place of so many random bytes.
 };
 
 inline Entrant fresh(const char* mode) { return {mode, mode_named(mode)}; }

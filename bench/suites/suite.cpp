@@ -45,6 +45,7 @@ int main(int argc, char** argv) {
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   weightlift::bench::add_targets();
   weightlift::bench::add_devices();
+  weightlift::bench::add_checkpoints();
   weightlift::bench::add_mode_suite();
   weightlift::bench::add_sweeps();
   benchmark::RunSpecifiedBenchmarks();

@@ -28,5 +28,6 @@ void add_mode_suite();
 void add_sweeps();
 void add_targets();
 void add_devices();
+void add_checkpoints();
 
 }  // namespace weightlift::bench

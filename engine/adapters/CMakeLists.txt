@@ -25,6 +25,16 @@ endfunction()
 
 weightlift_add_adapter(profile profile/profile.cpp profile/table.cpp)
 
+if(WEIGHTLIFT_SHA256)
+  find_package(OpenSSL QUIET COMPONENTS Crypto)
+  if(TARGET OpenSSL::Crypto)
+    weightlift_add_adapter(sha256 sha256/sha256.cpp)
+    target_link_libraries(weightlift_sha256 PRIVATE OpenSSL::Crypto)
+  else()
+    message(STATUS "weightlift: building without SHA-256, since OpenSSL wasn't found")
+  endif()
+endif()
+
 if(WEIGHTLIFT_OPENCL)
   find_path(WEIGHTLIFT_OPENCL_INCLUDE_DIR CL/cl.h)
   weightlift_add_sink(opencl OpenCL "${WEIGHTLIFT_OPENCL_INCLUDE_DIR}" CL_TARGET_OPENCL_VERSION=120)

@@ -49,6 +49,9 @@ class Destination {
   Destination(Buffer& buffer, uint64_t offset = 0) noexcept;
   Destination(Sink& sink, uint64_t offset = 0) noexcept;
 
+  /// The same destination, from `bytes` further on.
+  Destination after(uint64_t bytes) const noexcept;
+
   /// A pointer to a Sink, a Buffer or a container would pass for memory, and the object be overwritten.
   template <typename T, typename = std::enable_if_t<std::is_class_v<T> && !std::is_trivially_copyable_v<T>>>
   Destination(T* object, size_t size, MemoryHint hint = MemoryHint::Unknown) = delete;

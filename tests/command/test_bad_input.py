@@ -12,7 +12,7 @@ class BadInput(CommandTest):
         path_only = self.descriptor(self.model, os.O_PATH)
         causes = {
             "missing": "No such file",
-            ".": "a folder",
+            ".": "folder",
             "fifo": "a pipe",
             "/dev/zero": "regular file",
             "fd:///0": "a pipe",

@@ -23,8 +23,4 @@ for page_bytes in 4096 16384 65536; do
   run_with_pages_of "$page_bytes" &
   runs+=($!)
 done
-status=0
-for run in "${runs[@]}"; do
-  wait "$run" || status=1
-done
-exit "$status"
+wait_for_all "${runs[@]}"

@@ -32,7 +32,7 @@ constexpr uint64_t kMemoryPerByte = 4;
 
 std::unique_ptr<Output> open_output(const std::optional<std::string>& path, const struct stat& source) {
   if (!path) return nullptr;
-  auto output = must(Output::open(*path, source));
+  auto output = must(Output::open(*path, {&source, 1}));
   if (output->is_stdout())
     throw std::runtime_error("stdout has the results: give a file's name for the chart or the profile");
   return output;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <weightlift/options.h>
 #include <weightlift/result.h>
@@ -20,9 +21,17 @@ struct LoadArguments {
   Into into = Into::Host;
   std::optional<std::string> profile;
   std::optional<std::string> output;
+  std::vector<std::string> tensors;
+  std::optional<std::string> sha256;
   bool json = false;
 };
 Result<void> run_load(const LoadArguments& arguments);
+
+struct InspectArguments {
+  std::string source;
+  bool json = false;
+};
+Result<void> run_inspect(const InspectArguments& arguments);
 
 struct ProbeArguments {
   std::string source;

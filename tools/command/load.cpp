@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <chrono>
 #include <cstdio>
 
@@ -6,11 +5,13 @@
 #include <nlohmann/json.hpp>
 #include <weightlift/engine.h>
 #include <weightlift/profile.h>
+#include <weightlift/sha256.h>
 
 #include "commands.h"
 #include "interrupt.h"
 #include "output.h"
 #include "progress_bar.h"
+#include "selection.h"
 #include "size.h"
 #include "source.h"
 #include "target.h"
@@ -63,17 +64,21 @@ std::string as_json(const Report& report, double seconds) {
   return json.dump(2) + "\n";
 }
 
-std::string as_text(const std::string& source, const Target& target, const Report& report, double seconds) {
-  std::string text = fmt::format("Loaded {} from {}{} in {:.3f} s: {:.2f} GB/s through {}\n",
-                                 format_size(report.bytes), printable(source), target.description(), seconds,
-                                 static_cast<double>(report.bytes) / seconds / 1e9,
-                                 report.queue == Queue::Uring ? "io_uring" : "the pread pool");
+std::string as_text(const LoadArguments& arguments, const Selection& selection, const Target& target,
+                    const Report& report, double seconds) {
+  std::string text =
+      fmt::format("Loaded {}{} from {}{} in {:.3f} s: {:.2f} GB/s through {}\n", format_size(report.bytes),
+                  selection.is_tensors ? " of " + counted(selection.ranges.size(), "tensor") : "",
+                  printable(arguments.source), target.description(), seconds,
+                  static_cast<double>(report.bytes) / seconds / 1e9,
+                  report.queue == Queue::Uring ? "io_uring" : "the pread pool");
   const auto add_route = [&](const char* route, uint64_t bytes, const char* meaning) {
     if (bytes > 0) text += fmt::format("  {:<9}{:>9}  {}\n", route, format_size(bytes), meaning);
   };
   add_route("in place", report.bytes_in_place, "O_DIRECT, with no copy");
   add_route("staged", report.bytes_staged, "O_DIRECT, then one copy");
   add_route("buffered", report.bytes_buffered, "through the page cache");
+  if (arguments.sha256) text += "The SHA-256 matches.\n";
   for (const std::string& fallback : report.fallbacks)
     text += fmt::format("Fallback: {}\n", printable(fallback));
   return text;
@@ -83,36 +88,46 @@ std::string as_text(const std::string& source, const Target& target, const Repor
 
 Result<void> run_load(const LoadArguments& arguments) {
   const Clock::time_point start = Clock::now();
-  const Result<Source> source = open_source(arguments.source, arguments.cache.value_or(Cache::Auto));
-  if (!source) return source.error();
-  const uint64_t rest = source->file.size() - std::min(arguments.offset, source->file.size());
-  const Result<File> file = source->file.slice(arguments.offset, arguments.length.value_or(rest));
-  if (!file) return file.error();
+  const Result<Selection> selection = Selection::open(arguments);
+  if (!selection) return selection.error();
 
   std::unique_ptr<Output> output;
   if (arguments.output) {
-    auto opened = Output::open(*arguments.output, source->status);
+    auto opened = Output::open(*arguments.output, selection->sources);
     if (!opened) return opened.error();
     output = std::move(*opened);
   }
 
-  const auto settings = choose_settings(arguments);
+  auto settings = choose_settings(arguments);
   if (!settings) return settings.error();
+  std::unique_ptr<Observer> verifier;
+  if (arguments.sha256) {
+    auto made = make_sha256_observer(selection->ranges.front().file, *arguments.sha256);
+    if (!made) return made.error();
+    verifier = std::move(*made);
+    settings->second.observer = verifier.get();
+  }
   Result<Engine> engine = Engine::create(settings->first);
   if (!engine) return engine.error();
-  Result<Target> target = Target::allocate(arguments.into, *file);
+  Result<Target> target = Target::allocate(arguments.into, selection->size, selection->alignment);
   if (!target) return target.error();
-  Result<Load> load = engine->submit({Read{*file, 0, file->size(), target->destination()}}, settings->second);
+  std::vector<Read> reads;
+  std::vector<Extent> places;
+  for (const auto& [file, offset, place] : selection->ranges) {
+    reads.push_back({file, offset, place.length, target->at(place.offset)});
+    places.push_back(place);
+  }
+  Result<Load> load = engine->submit(reads, settings->second);
   if (!load) return load.error();
   const Result<Report> report = watch(*load);
   if (!report) return report.error();
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
 
   if (output) {
-    if (auto written = target->write_to(*output); !written) return written;
+    if (auto written = target->write_to(*output, places); !written) return written;
   }
   const std::string summary =
-      arguments.json ? as_json(*report, seconds) : as_text(arguments.source, *target, *report, seconds);
+      arguments.json ? as_json(*report, seconds) : as_text(arguments, *selection, *target, *report, seconds);
   std::fputs(summary.c_str(), output && output->is_stdout() ? stderr : stdout);
   return {};
 }

@@ -13,6 +13,7 @@
 #include "commands.h"
 #include "interrupt.h"
 #include "size.h"
+#include "source.h"
 #include "text.h"
 
 namespace weightlift::command {
@@ -22,6 +23,8 @@ constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 
 constexpr const char* kSourceHelp = "A path, or fd:///N for the open descriptor N";
+
+constexpr const char* kModelHelp = "A file, a model's folder or index, or fd:///N for the open descriptor N";
 
 int complain(std::string_view message, int status) {
   std::fputs(fmt::format("weightlift: {}\n", printable(message)).c_str(), stderr);
@@ -45,9 +48,24 @@ void add_choice(CLI::App& app, const std::string& flag, Target& target,
   app.add_option_function<std::string>(flag, choose, help)->type_name("NAME")->check(CLI::IsMember(choices));
 }
 
+void check_usage(const LoadArguments& arguments) {
+  if (arguments.sha256) {
+    const std::string_view digits =
+        std::string_view(*arguments.sha256).substr(arguments.sha256->starts_with("sha256:") ? 7 : 0);
+    if (digits.size() != 64 || digits.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) {
+      throw CLI::ValidationError("--sha256", "give 64 hexadecimal digits");
+    }
+  }
+  if (!names_many_files(arguments.source)) return;
+  if (arguments.sha256 || arguments.offset != 0 || arguments.length) {
+    throw CLI::ValidationError(arguments.sha256 ? "--sha256" : "--offset and --length",
+                               "name one file, not a folder or an index");
+  }
+}
+
 CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
   CLI::App* load = app.add_subcommand("load", "Load a file into memory, and say how fast and by which route");
-  load->add_option("SOURCE", arguments.source, kSourceHelp)->required();
+  load->add_option("SOURCE", arguments.source, kModelHelp)->required();
   add_size(*load, "--offset", arguments.offset, "Start here in the file (default: 0)");
   add_size(*load, "--length", arguments.length, "Load this many bytes (default: to the end)");
   add_choice<Queue>(*load, "--queue", arguments.queue,
@@ -64,21 +82,41 @@ CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
                     {"opencl", Into::OpenCl},
                     {"cuda", Into::Cuda}},
                    "The kind of memory to load into (default: host)");
+  CLI::Option* tensors = load->add_option("--tensors", arguments.tensors,
+                                          "Load a checkpoint's tensors whose names match; may be repeated")
+                             ->type_name("GLOB")
+                             ->allow_extra_args(false);
+  load->add_option("--sha256", arguments.sha256, "Fail unless the bytes have this digest")
+      ->type_name("HEX")
+      ->excludes(tensors);
   load->add_option("--profile", arguments.profile, "Use the best settings in a profile that bench saved")
       ->type_name("FILE");
   load->add_option("--output", arguments.output,
                    "Write the loaded bytes here; with -, to stdout, and the summary to stderr")
       ->type_name("FILE");
   load->add_flag("--json", arguments.json, "Print the summary as JSON");
+  load->callback([&arguments] { check_usage(arguments); });
   load->footer(R"(Sizes: 4096, 0x1000, 4k, 4KiB and 1.5G count in 1024s; 4kB and 4MB in 1000s.
 
 Examples:
   weightlift load model.safetensors
   weightlift load model.safetensors --queue pool --cache direct --json
   weightlift load model.safetensors --into cuda
+  weightlift load models/llama --tensors 'model.layers.0.*'
   weightlift load app.apk --offset 0x2004 --length 512M --output - | sha256sum
   exec {FD}<model.safetensors; weightlift load fd:///$FD)");
   return load;
+}
+
+CLI::App* add_inspect(CLI::App& app, InspectArguments& arguments) {
+  CLI::App* inspect =
+      app.add_subcommand("inspect", "List the tensors and metadata of a safetensors or GGUF checkpoint");
+  inspect->add_option("SOURCE", arguments.source, kModelHelp)->required();
+  inspect->add_flag("--json", arguments.json, "Print them as JSON");
+  inspect->footer(R"(Examples:
+  weightlift inspect model.gguf
+  weightlift inspect models/llama --json)");
+  return inspect;
 }
 
 void add_probe(CLI::App& app, ProbeArguments& arguments) {
@@ -126,11 +164,14 @@ int run(int argc, char** argv) {
   LoadArguments load_arguments;
   ProbeArguments probe_arguments;
   const CLI::App* load = add_load(app, load_arguments);
+  InspectArguments inspect_arguments;
+  const CLI::App* inspect = add_inspect(app, inspect_arguments);
   add_probe(app, probe_arguments);
   BenchArguments bench_arguments;
   const CLI::App* bench = add_bench(app, bench_arguments);
   app.footer(R"(Examples:
   weightlift load model.safetensors
+  weightlift inspect model.safetensors
   weightlift probe model.safetensors
   weightlift bench model.safetensors
   weightlift load --help
@@ -150,9 +191,10 @@ Exit status: 0 done, 1 failed, 2 wrong usage.)");
   if (app.get_subcommands().empty()) return complain("name a command; see 'weightlift --help'", kWrongUsage);
 
   catch_interrupts();
-  const Result<void> outcome = load->parsed()    ? run_load(load_arguments)
-                               : bench->parsed() ? run_bench(bench_arguments)
-                                                 : run_probe(probe_arguments);
+  const Result<void> outcome = load->parsed()      ? run_load(load_arguments)
+                               : inspect->parsed() ? run_inspect(inspect_arguments)
+                               : bench->parsed()   ? run_bench(bench_arguments)
+                                                   : run_probe(probe_arguments);
   if (interrupted()) {
     if (!outcome) complain("cancelled", kFailed);
     end_by_interrupt();

@@ -45,7 +45,7 @@ mode_t mode_for_new_files() {
 
 }  // namespace
 
-Result<std::unique_ptr<Output>> Output::open(const std::string& path, const struct stat& source) {
+Result<std::unique_ptr<Output>> Output::open(const std::string& path, std::span<const struct stat> sources) {
   auto output = std::make_unique<Output>();
   output->name_ = path == "-" ? "stdout" : fmt::format("'{}'", path);
   struct stat status{};
@@ -60,7 +60,9 @@ Result<std::unique_ptr<Output>> Output::open(const std::string& path, const stru
   const auto refuse = [&](const char* why) {
     return Error(ErrorCode::InvalidArgument, fmt::format("the output, {}, is {}", output->name_, why));
   };
-  if (same_file(status, source)) return refuse("the source itself: choose another file");
+  for (const struct stat& source : sources) {
+    if (same_file(status, source)) return refuse("the source itself: choose another file");
+  }
 
   struct stat standard{};
   const bool to_stdout = path == "-" || (path != "/dev/null" && fstat(STDOUT_FILENO, &standard) == 0 &&

@@ -16,8 +16,8 @@ namespace weightlift::command {
 // by a complete new one (or overwritten at the end, where its folder can't be written).
 class Output {
  public:
-  // "-" is stdout. `source` is the file being read, which is refused under any name.
-  static Result<std::unique_ptr<Output>> open(const std::string& path, const struct stat& source);
+  // "-" is stdout. `sources` are the files being read, which are refused under any name.
+  static Result<std::unique_ptr<Output>> open(const std::string& path, std::span<const struct stat> sources);
 
   Output() = default;
   Output(const Output&) = delete;

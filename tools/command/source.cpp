@@ -1,6 +1,7 @@
 #include "source.h"
 
 #include <cerrno>
+#include <cstdio>
 
 #include <fmt/format.h>
 
@@ -25,6 +26,17 @@ Result<Source> open_source(const std::string& name, Cache cache) {
                  fmt::format("'{}' went away as it was opened ({}): try again", name, errno_text(errno)));
   }
   return source;
+}
+
+bool names_many_files(const std::string& name) {
+  struct stat status{};
+  return !is_descriptor(name) &&
+         (name.ends_with(".index.json") || (stat(name.c_str(), &status) == 0 && S_ISDIR(status.st_mode)));
+}
+
+void warn_of(const Checkpoint& checkpoint) {
+  for (const std::string& warning : checkpoint.warnings())
+    std::fputs(fmt::format("weightlift: warning: {}\n", printable(warning)).c_str(), stderr);
 }
 
 }  // namespace weightlift::command

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include <weightlift/checkpoint.h>
 #include <weightlift/file.h>
 #include <weightlift/options.h>
 
@@ -20,5 +21,11 @@ inline bool is_descriptor(const std::string& name) { return name.starts_with("fd
 // Opens a path or adopts "fd:///N". Call it before opening anything else: that could take the number of a
 // descriptor that the user thinks is open.
 Result<Source> open_source(const std::string& name, Cache cache);
+
+// Whether a SOURCE is a folder, or an index by its name.
+bool names_many_files(const std::string& name);
+
+// Prints a checkpoint's warnings.
+void warn_of(const Checkpoint& checkpoint);
 
 }  // namespace weightlift::command

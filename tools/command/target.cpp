@@ -28,12 +28,11 @@ Result<void> sync_for_reading(int dma_buf, uint64_t edge) {
 
 }  // namespace
 
-Result<Target> Target::allocate(Into into, const File& file) {
+Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
   Target target;
-  target.extent_ = {0, file.size()};
   if (into == Into::OpenCl || into == Into::Cuda) {
     try {
-      target.device_ = (into == Into::Cuda ? bench::allocate_cuda : bench::allocate_opencl)(file.size());
+      target.device_ = (into == Into::Cuda ? bench::allocate_cuda : bench::allocate_opencl)(size);
     } catch (const std::runtime_error& error) {
       return Error(ErrorCode::Unsupported, error.what());
     }
@@ -41,55 +40,57 @@ Result<Target> Target::allocate(Into into, const File& file) {
     return target;
   }
 
-  if (into != Into::Host) {
-    const Result<Extent> lined_up = Layout().append(file.size(), 1, file, 0);
-    if (!lined_up) return lined_up.error();
-    target.extent_ = *lined_up;
-    target.is_dma_buf_ = into != Into::Memfd;
-    target.description_ = into == Into::Memfd    ? " into a memfd"
-                          : into == Into::DmaBuf ? " into a dma-buf"
-                                                 : " into a udmabuf";
-  }
-  const uint64_t size = target.extent_.offset + target.extent_.length;
-  Result<Buffer> buffer = into == Into::Host     ? Buffer::allocate_for(file)
+  Result<Buffer> buffer = into == Into::Host     ? Buffer::allocate(size, alignment)
                           : into == Into::Memfd  ? Buffer::allocate_memfd(size)
                           : into == Into::DmaBuf ? Buffer::allocate_dma_buf(size)
                                                  : Buffer::allocate_udmabuf(size);
   if (!buffer) return buffer.error();
   target.buffer_ = std::move(*buffer);
+  target.is_dma_buf_ = into == Into::DmaBuf || into == Into::Udmabuf;
+  if (into != Into::Host)
+    target.description_ = into == Into::Memfd    ? " into a memfd"
+                          : into == Into::DmaBuf ? " into a dma-buf"
+                                                 : " into a udmabuf";
   return target;
 }
 
-Destination Target::destination() {
-  return device_ ? Destination(device_->sink()) : Destination(buffer_, extent_.offset);
+Destination Target::at(uint64_t offset) {
+  return device_ ? Destination(device_->sink(), offset) : Destination(buffer_, offset);
 }
 
-Result<void> Target::write_to(Output& output) {
-  const Result<void> appended = device_ ? append_from_device(output) : append_from_buffer(output);
+Result<void> Target::write_to(Output& output, const std::vector<Extent>& parts) {
+  const Result<void> appended =
+      device_ ? append_from_device(output, parts) : append_from_buffer(output, parts);
   return appended ? output.commit() : appended;
 }
 
-Result<void> Target::append_from_device(Output& output) {
+Result<void> Target::append_from_device(Output& output, const std::vector<Extent>& parts) {
   std::vector<std::byte> memory(8 << 20);
-  for (uint64_t offset = 0; offset < extent_.length; offset += memory.size()) {
-    const std::span piece(memory.data(),
-                          static_cast<size_t>(std::min<uint64_t>(memory.size(), extent_.length - offset)));
-    try {
-      device_->read(offset, piece);
-    } catch (const std::runtime_error& error) {
-      return Error(ErrorCode::Io, error.what());
+  for (const Extent& part : parts) {
+    for (uint64_t done = 0; done < part.length; done += memory.size()) {
+      const std::span piece(memory.data(),
+                            static_cast<size_t>(std::min<uint64_t>(memory.size(), part.length - done)));
+      try {
+        device_->read(part.offset + done, piece);
+      } catch (const std::runtime_error& error) {
+        return Error(ErrorCode::Io, error.what());
+      }
+      if (auto appended = output.append(piece); !appended) return appended;
     }
-    if (auto appended = output.append(piece); !appended) return appended;
   }
   return {};
 }
 
-Result<void> Target::append_from_buffer(Output& output) {
-  const std::span bytes(buffer_.data() + extent_.offset, static_cast<size_t>(extent_.length));
-  if (!is_dma_buf_) return output.append(bytes);
-  if (auto started = sync_for_reading(buffer_.fd(), DMA_BUF_SYNC_START); !started) return started;
-  const Result<void> appended = output.append(bytes);
-  const Result<void> ended = sync_for_reading(buffer_.fd(), DMA_BUF_SYNC_END);
+Result<void> Target::append_from_buffer(Output& output, const std::vector<Extent>& parts) {
+  const auto sync = [&](uint64_t edge) {
+    return is_dma_buf_ ? sync_for_reading(buffer_.fd(), edge) : Result<void>();
+  };
+  if (auto started = sync(DMA_BUF_SYNC_START); !started) return started;
+  Result<void> appended;
+  for (size_t i = 0; i < parts.size() && appended; ++i) {
+    appended = output.append({buffer_.data() + parts[i].offset, static_cast<size_t>(parts[i].length)});
+  }
+  const Result<void> ended = sync(DMA_BUF_SYNC_END);
   return appended ? ended : appended;
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <weightlift/buffer.h>
 #include <weightlift/read.h>
@@ -12,25 +13,24 @@
 
 namespace weightlift::command {
 
-// The memory that `load --into` names, with room for one file.
+// The memory that `load --into` names.
 class Target {
  public:
-  static Result<Target> allocate(Into into, const File& file);
+  static Result<Target> allocate(Into into, uint64_t size, uint64_t alignment);
 
-  Destination destination();
+  Destination at(uint64_t offset);
   // For the summary, such as " into a memfd". Empty for host memory.
   const std::string& description() const { return description_; }
 
-  // Writes what has arrived in it.
-  Result<void> write_to(Output& output);
+  // Writes these parts of it, one after another.
+  Result<void> write_to(Output& output, const std::vector<Extent>& parts);
 
  private:
-  Result<void> append_from_device(Output& output);
-  Result<void> append_from_buffer(Output& output);
+  Result<void> append_from_device(Output& output, const std::vector<Extent>& parts);
+  Result<void> append_from_buffer(Output& output, const std::vector<Extent>& parts);
 
   Buffer buffer_;
   std::unique_ptr<bench::DeviceMemory> device_;
-  Extent extent_;
   bool is_dma_buf_ = false;
   std::string description_;
 };

@@ -1,0 +1,73 @@
+#include <fnmatch.h>
+
+#include <weightlift/checkpoint.h>
+
+#include "contents.h"
+#include "folder.h"
+#include "refusal.h"
+#include "shards.h"
+
+namespace weightlift {
+
+using checkpoint::catch_refusal;
+using checkpoint::Contents;
+
+namespace {
+
+// Headers are too small to need a ring, and some sandboxes kill for one.
+Engine header_engine() {
+  return checkpoint::or_refuse(
+      Engine::create({.queue = Queue::Pool, .threads = 4, .staging_bytes = 2 << 20}));
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(std::shared_ptr<const Contents> contents) noexcept : contents_(std::move(contents)) {}
+
+Result<Checkpoint> Checkpoint::open(std::string_view path) noexcept {
+  return catch_refusal([&] {
+    Engine engine = header_engine();
+    std::error_code ignored;  // Opening it as a file tells the cause.
+    const bool is_folder =
+        path.find('\0') == std::string_view::npos && std::filesystem::is_directory(path, ignored);
+    return Checkpoint(Contents::join(
+        checkpoint::read_shards(engine, is_folder ? checkpoint::find_model(engine, path) : path, is_folder)));
+  });
+}
+
+Result<Checkpoint> Checkpoint::from_shards(const std::vector<File>& shards) noexcept {
+  if (shards.empty())
+    return Error(ErrorCode::InvalidArgument, "the list of shards is empty: give at least one");
+  return catch_refusal([&] {
+    Engine engine = header_engine();
+    std::vector<checkpoint::Shard> read;
+    read.reserve(shards.size());
+    for (const File& file : shards) read.push_back(checkpoint::read_shard(engine, file));
+    return Checkpoint(Contents::join(std::move(read)));
+  });
+}
+
+CheckpointFormat Checkpoint::format() const noexcept { return contents_->format; }
+const std::vector<File>& Checkpoint::shards() const noexcept { return contents_->files; }
+const std::vector<TensorInfo>& Checkpoint::tensors() const noexcept { return contents_->tensors; }
+const Metadata& Checkpoint::metadata() const noexcept { return contents_->metadata; }
+const std::vector<std::string>& Checkpoint::warnings() const noexcept { return contents_->warnings; }
+
+const TensorInfo* Checkpoint::find(std::string_view name) const noexcept {
+  const auto found = contents_->by_name.find(name);
+  return found != contents_->by_name.end() ? found->second : nullptr;
+}
+
+Result<std::vector<TensorRequest>> Checkpoint::select(std::string_view pattern) const noexcept {
+  return catch_refusal([&] {
+    const std::string glob(pattern);
+    std::vector<TensorRequest> requests;
+    for (const TensorInfo& tensor : tensors()) {
+      if (glob == "*" || glob == tensor.name || fnmatch(glob.c_str(), tensor.name.c_str(), 0) == 0)
+        requests.push_back({tensor.name});
+    }
+    return requests;
+  });
+}
+
+}  // namespace weightlift

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "header.h"
+
+namespace weightlift::checkpoint {
+
+struct Shard {
+  File file;
+  Header header;
+};
+
+// What lies behind a Checkpoint.
+struct Contents {
+  // Refuses shards that aren't one model, or not all of it. There is one at least.
+  static std::shared_ptr<const Contents> join(std::vector<Shard> shards);
+
+  CheckpointFormat format = CheckpointFormat::Safetensors;
+  std::vector<File> files;
+  std::vector<TensorInfo> tensors;
+  std::unordered_map<std::string_view, const TensorInfo*> by_name;
+  Metadata metadata;
+  std::vector<std::string> warnings;
+};
+
+// How many parts the GGUF model has that this is one of. For any other header, 1.
+uint64_t split_count(const Header& header);
+
+}  // namespace weightlift::checkpoint

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include <weightlift/engine.h>
+
+namespace weightlift::checkpoint {
+
+// The file that stands for the one model in a folder: its index, its first part, or its only file.
+std::filesystem::path find_model(Engine& engine, const std::filesystem::path& folder);
+
+}  // namespace weightlift::checkpoint

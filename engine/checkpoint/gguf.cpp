@@ -1,0 +1,183 @@
+// "GGUF", a version, two counts, the metadata, the tensors' descriptions, padding, and then their bytes.
+
+#include <algorithm>
+#include <bit>
+
+#include "ceilings.h"
+#include "header.h"
+#include "refusal.h"
+
+namespace weightlift::checkpoint {
+namespace {
+
+enum class ValueType : uint32_t { U8, I8, U16, I16, U32, I32, F32, Bool, String, Array, U64, I64, F64 };
+
+class GgufReader {
+ public:
+  explicit GgufReader(Prefix& file) : file_(file) {}
+
+  uint64_t position() const { return position_; }
+
+  std::string_view take(uint64_t size) {
+    if (size > kMostGgufHeaderBytes - position_)
+      refuse_over_limit(file_.name(), "bytes for a header", kMostGgufHeaderBytes);
+    position_ += size;
+    return file_.first(position_).substr(static_cast<size_t>(position_ - size));
+  }
+
+  template <typename T>
+  T number() {
+    return static_cast<T>(little_endian(take(sizeof(T))));
+  }
+
+  std::string string() { return std::string(take(number<uint64_t>())); }
+
+  // Takes `count` from the allowance, before any is read.
+  void allow_values(uint64_t count) {
+    if (count > values_left_) refuse_over_limit(file_.name(), "metadata values", kMostMetadataValues);
+    values_left_ -= count;
+  }
+
+  MetadataValue value(ValueType type, uint64_t depth) {  // NOLINT(misc-no-recursion): to kMostNesting.
+    switch (type) {
+      case ValueType::U8:
+        return {uint64_t{number<uint8_t>()}};
+      case ValueType::U16:
+        return {uint64_t{number<uint16_t>()}};
+      case ValueType::U32:
+        return {uint64_t{number<uint32_t>()}};
+      case ValueType::U64:
+        return {number<uint64_t>()};
+      case ValueType::I8:
+        return {int64_t{number<int8_t>()}};
+      case ValueType::I16:
+        return {int64_t{number<int16_t>()}};
+      case ValueType::I32:
+        return {int64_t{number<int32_t>()}};
+      case ValueType::I64:
+        return {number<int64_t>()};
+      case ValueType::F32:
+        return {double{std::bit_cast<float>(number<uint32_t>())}};
+      case ValueType::F64:
+        return {std::bit_cast<double>(number<uint64_t>())};
+      case ValueType::Bool:
+        return {number<uint8_t>() != 0};
+      case ValueType::String:
+        return {string()};
+      case ValueType::Array:
+        return array(depth + 1);
+    }
+    refuse_damaged(file_.name(), fmt::format("its metadata has the unknown type {} before offset {}",
+                                             static_cast<uint32_t>(type), position_));
+  }
+
+ private:
+  MetadataValue array(uint64_t depth) {  // NOLINT(misc-no-recursion)
+    if (depth > kMostNesting) refuse_over_limit(file_.name(), "levels of nesting", kMostNesting);
+    const auto type = number<ValueType>();
+    const auto count = number<uint64_t>();
+    allow_values(count);
+    std::vector<MetadataValue> values;
+    while (values.size() < count) values.push_back(value(type, depth));
+    return {std::move(values)};
+  }
+
+  Prefix& file_;
+  uint64_t position_ = 0;
+  uint64_t values_left_ = kMostMetadataValues;
+};
+
+void check_version(uint32_t version, const Prefix& file) {
+  if (version == 2 || version == 3) return;
+  if (version != 0 && (version & 0xffffU) == 0) {
+    refuse(ErrorCode::InvalidFormat, "'{}' is a big-endian GGUF file: convert it to little-endian",
+           file.name());
+  }
+  refuse(ErrorCode::InvalidFormat, "'{}' is GGUF version {}, and only 2 and 3 can be read: {}", file.name(),
+         version, version < 2 ? "convert the model again" : "use a newer weightlift, or download it again");
+}
+
+uint64_t data_alignment(const Metadata& metadata, const Prefix& file) {
+  const auto found = metadata.find("general.alignment");
+  if (found == metadata.end()) return 32;
+  const uint64_t* alignment = std::get_if<uint64_t>(&found->second.value);
+  if (alignment == nullptr || !std::has_single_bit(*alignment) || *alignment > UINT32_MAX) {
+    refuse_damaged(file.name(), "its general.alignment is not a 32-bit power of two");
+  }
+  return *alignment;
+}
+
+// Returns whether it has elements of a type that we don't know, and so has no size yet.
+bool read_gguf_tensor(TensorInfo& tensor, GgufReader& reader, const Prefix& file) {
+  tensor.name = reader.string();
+  const auto dimensions = reader.number<uint32_t>();
+  if (dimensions > kMostDimensions) refuse_over_limit(file.name(), "dimensions", kMostDimensions);
+  tensor.shape.resize(dimensions);
+  for (size_t i = dimensions; i-- > 0;) tensor.shape[i] = reader.number<uint64_t>();
+  const auto type = reader.number<uint32_t>();
+  tensor.offset = reader.number<uint64_t>();
+
+  const Dtype* dtype = find_ggml_type(type);
+  if (dtype == nullptr) {
+    tensor.dtype = fmt::format("TYPE_{}", type);
+    return count_elements(file, tensor) > 0;
+  }
+  tensor.dtype = dtype->name;
+  if ((dimensions > 0 ? tensor.shape.back() : 1) % dtype->block_elements != 0) {
+    refuse_tensor(
+        file, tensor,
+        fmt::format("has rows that aren't whole {} blocks of {}", dtype->name, dtype->block_elements));
+  }
+  tensor.bytes = count_bytes(file, tensor, *dtype);
+  return false;
+}
+
+// Each runs to the next tensor or to the end, and has a byte at least, so that faults still show.
+void size_by_offsets(Header& header, const std::vector<size_t>& unsized, uint64_t data_bytes,
+                     const Prefix& file) {
+  std::vector<uint64_t> starts;
+  starts.reserve(header.tensors.size());
+  for (const TensorInfo& tensor : header.tensors) starts.push_back(tensor.offset);
+  std::sort(starts.begin(), starts.end());
+  for (const size_t index : unsized) {
+    TensorInfo& tensor = header.tensors[index];
+    const auto next = std::upper_bound(starts.begin(), starts.end(), tensor.offset);
+    const uint64_t end = next != starts.end() ? *next : data_bytes;
+    tensor.bytes = end > tensor.offset ? end - tensor.offset : 1;
+  }
+  header.warnings.push_back(
+      fmt::format("'{}' has tensors of a type that is unknown here, such as {}: their sizes come from the "
+                  "offsets, and include any padding.",
+                  file.name(), header.tensors[unsized.front()].dtype));
+}
+
+}  // namespace
+
+Header parse_gguf(Prefix& file) {
+  GgufReader reader(file);
+  reader.take(4);
+  check_version(reader.number<uint32_t>(), file);
+  const auto tensor_count = reader.number<uint64_t>();
+  const auto key_count = reader.number<uint64_t>();
+  if (tensor_count > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
+  reader.allow_values(key_count);
+
+  Header header{.format = CheckpointFormat::Gguf};
+  while (header.metadata.size() < key_count) {
+    const auto [entry, is_new] = header.metadata.try_emplace(reader.string());
+    if (!is_new) refuse_damaged(file.name(), fmt::format("it has the key {} twice", quote(entry->first)));
+    entry->second = reader.value(reader.number<ValueType>(), 0);
+  }
+  std::vector<size_t> unsized;
+  for (size_t index = 0; index < tensor_count; ++index) {
+    if (read_gguf_tensor(header.tensors.emplace_back(), reader, file)) unsized.push_back(index);
+  }
+  const uint64_t alignment = data_alignment(header.metadata, file);
+  const uint64_t data_start = (reader.position() + alignment - 1) / alignment * alignment;
+  if (!unsized.empty())
+    size_by_offsets(header, unsized, file.file_size() - std::min(data_start, file.file_size()), file);
+  check_extents(header, file, data_start, alignment);
+  return header;
+}
+
+}  // namespace weightlift::checkpoint

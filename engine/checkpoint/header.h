@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <weightlift/checkpoint.h>
+
+#include "dtype.h"
+#include "prefix.h"
+
+namespace weightlift::checkpoint {
+
+// What one file says of itself. Its tensors are sorted by offset, lie within it, and don't overlap.
+struct Header {
+  CheckpointFormat format = CheckpointFormat::Safetensors;
+  std::vector<TensorInfo> tensors{};
+  Metadata metadata{};
+  std::vector<std::string> warnings{};
+};
+
+// Refuses a file that is in neither format.
+Header parse_header(Prefix& file);
+
+// For files that sniff() has taken for theirs.
+Header parse_safetensors(Prefix& file);
+Header parse_gguf(Prefix& file);
+
+// What the two share. Each refuses a count that overflows.
+[[noreturn]] void refuse_tensor(const Prefix& file, const TensorInfo& tensor, std::string_view fault);
+uint64_t count_elements(const Prefix& file, const TensorInfo& tensor);
+uint64_t count_bytes(const Prefix& file, const TensorInfo& tensor, const Dtype& dtype);
+
+// Takes offsets that count from `data_start`, and establishes what a Header promises. The file may be padded
+// to a multiple of `padded_to`.
+void check_extents(Header& header, const Prefix& file, uint64_t data_start, uint64_t padded_to);
+
+}  // namespace weightlift::checkpoint

@@ -1,0 +1,164 @@
+#include "part.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <tuple>
+
+#include "dtype.h"
+#include "refusal.h"
+
+namespace weightlift::checkpoint {
+namespace {
+
+// Lining a tensor up with its file costs up to a block, which is worth a sixteenth of its size. Any may
+// follow its neighbour in the file.
+uint64_t padding_allowed(const Part& part) {
+  return 64 + std::min<uint64_t>(part.bytes / 16, part.file->alignment());
+}
+
+// Narrows the part's shape, and returns where each dimension starts.
+std::vector<uint64_t> apply_slices(Part& part, const std::vector<Slice>& slices) {
+  const TensorInfo& tensor = *part.tensor;
+  std::vector<uint64_t> starts(tensor.shape.size());
+  std::vector<bool> sliced(tensor.shape.size());
+  for (const auto& [dimension, begin, end] : slices) {
+    if (dimension >= tensor.shape.size()) {
+      refuse(ErrorCode::OutOfRange, "can't slice dimension {} of {}, which has {}: count them from 0",
+             dimension, quote(tensor.name), tensor.shape.size());
+    }
+    if (begin > end || end > tensor.shape[dimension]) {
+      refuse(ErrorCode::OutOfRange,
+             "the slice [{}, {}) doesn't fit dimension {} of {}: keep it within [0, {})", begin, end,
+             dimension, quote(tensor.name), tensor.shape[dimension]);
+    }
+    if (sliced[dimension])
+      refuse(ErrorCode::InvalidArgument, "dimension {} of {} has two slices: make them two requests",
+             dimension, quote(tensor.name));
+    sliced[dimension] = true;
+    starts[dimension] = begin;
+    part.shape[dimension] = end - begin;
+  }
+  return starts;
+}
+
+// For a part that is neither empty nor the whole tensor, so nothing here can overflow.
+void find_runs(Part& part, const std::vector<uint64_t>& starts, const Dtype& dtype) {
+  const TensorInfo& tensor = *part.tensor;
+  const auto to_bytes = [&](uint64_t elements) {
+    if (elements % dtype.block_elements != 0) {
+      refuse(ErrorCode::InvalidArgument,
+             "that slice of {} would cut its {} blocks: start and end each run at a multiple of {} elements",
+             quote(tensor.name), dtype.name, dtype.block_elements);
+    }
+    return elements / dtype.block_elements * dtype.block_bytes;
+  };
+  uint64_t first = 0;  // These count elements.
+  uint64_t run = 1;
+  uint64_t stride = 1;
+  for (size_t dimension = tensor.shape.size(); dimension-- > 0; stride *= tensor.shape[dimension]) {
+    const uint64_t count = part.shape[dimension];
+    first += starts[dimension] * stride;
+    if (count == 1) continue;
+    if (part.steps.empty() && run == stride) {
+      run *= count;
+    } else if (!part.steps.empty() &&
+               part.steps.back().count * part.steps.back().stride == to_bytes(stride)) {
+      part.steps.back().count *= count;
+    } else {
+      part.steps.push_back({count, to_bytes(stride)});
+    }
+  }
+  part.offset += to_bytes(first);
+  part.bytes = part.run_bytes = to_bytes(run);
+  for (const Part::Step& step : part.steps) part.bytes *= step.count;
+}
+
+}  // namespace
+
+Part Part::from(const Checkpoint& checkpoint, const TensorRequest& request, uint64_t alignment) {
+  const TensorInfo* tensor = checkpoint.find(request.name);
+  if (tensor == nullptr) {
+    refuse(ErrorCode::NotFound,
+           "the checkpoint of '{}' has no tensor {}: 'weightlift inspect' lists their names",
+           checkpoint.shards().front().name(), quote(request.name));
+  }
+  const Dtype* dtype = find_dtype(checkpoint.format(), tensor->dtype);
+  Part part{.tensor = tensor,
+            .file = &checkpoint.shards()[tensor->shard],
+            .shape = tensor->shape,
+            .bytes = tensor->bytes,
+            .alignment = std::max<uint64_t>(alignment, dtype != nullptr ? dtype->alignment() : 8),
+            .offset = tensor->offset,
+            .run_bytes = tensor->bytes};
+  if (request.slices.empty()) return part;
+  const std::vector<uint64_t> starts = apply_slices(part, request.slices);
+  if (part.shape == tensor->shape) return part;
+  if (dtype == nullptr) {
+    refuse(ErrorCode::Unsupported, "can't slice {}, since its dtype {} is unknown: load it whole",
+           quote(tensor->name), quote(tensor->dtype));
+  }
+  if (std::find(part.shape.begin(), part.shape.end(), 0) != part.shape.end()) {
+    part.bytes = part.run_bytes = 0;
+  } else {
+    find_runs(part, starts, *dtype);
+  }
+  return part;
+}
+
+// A read takes the innermost step. The others are counted through.
+void Part::add_reads(const Destination& destination, std::vector<Read>& reads) const {
+  const Repeat repeat = steps.empty() ? Repeat() : Repeat(steps.front().count, steps.front().stride);
+  const uint64_t read_bytes = run_bytes * repeat.count;
+  const uint64_t count = bytes > 0 ? bytes / read_bytes : 1;
+  for (uint64_t read = 0; read < count; ++read) {
+    uint64_t from = offset;
+    uint64_t rest = read;
+    for (size_t step = 1; step < steps.size(); rest /= steps[step++].count)
+      from += rest % steps[step].count * steps[step].stride;
+    reads.push_back({*file, from, run_bytes, destination.after(read * read_bytes), repeat});
+  }
+}
+
+uint64_t Part::most_room() const { return bytes + std::max(alignment, padding_allowed(*this)); }
+
+std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorRequest> requests,
+                           const TensorOptions& options) {
+  if (options.alignment != 0 && !std::has_single_bit(options.alignment)) {
+    refuse(ErrorCode::InvalidArgument, "the alignment is {}: use a power of two, or 0", options.alignment);
+  }
+  if (options.load.observer != nullptr) {
+    refuse(ErrorCode::InvalidArgument,
+           "a load of tensors can't have an observer: load the whole file to verify it");
+  }
+  std::vector<Part> parts;
+  parts.reserve(requests.size());
+  for (const TensorRequest& request : requests)
+    parts.push_back(Part::from(checkpoint, request, options.alignment));
+  return parts;
+}
+
+TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const TensorRequest> requests) {
+  std::vector<size_t> order(parts.size());
+  std::iota(order.begin(), order.end(), size_t{0});
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
+    return std::tie(parts[a].tensor->shard, parts[a].offset) <
+           std::tie(parts[b].tensor->shard, parts[b].offset);
+  });
+  Layout layout;
+  std::vector<Extent> extents(parts.size());
+  for (const size_t index : order) {
+    if (requests[index].destination) continue;
+    const Part& part = parts[index];
+    Layout lined_up = layout;
+    extents[index] = or_refuse(lined_up.append(part.bytes, part.alignment, *part.file, part.offset));
+    if (extents[index].offset - layout.size() <= padding_allowed(part)) {
+      layout = lined_up;
+    } else {
+      extents[index] = or_refuse(layout.append(part.bytes, part.alignment));
+    }
+  }
+  return {std::move(extents), layout.size(), layout.alignment()};
+}
+
+}  // namespace weightlift::checkpoint

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <weightlift/checkpoint.h>
+
+namespace weightlift::checkpoint {
+
+// A request that has been checked: the bytes of one tensor that it asks for. Valid while its checkpoint is.
+//
+// They are runs of `run_bytes`, packed together, one for each index into `steps`.
+struct Part {
+  struct Step {
+    uint64_t count;
+    uint64_t stride;
+  };
+
+  static Part from(const Checkpoint& checkpoint, const TensorRequest& request, uint64_t alignment);
+
+  // The fewest reads that bring it there, and one at least.
+  void add_reads(const Destination& destination, std::vector<Read>& reads) const;
+
+  // The most that it adds to a layout.
+  uint64_t most_room() const;
+
+  const TensorInfo* tensor = nullptr;
+  const File* file = nullptr;
+  std::vector<uint64_t> shape{};
+  uint64_t bytes = 0;
+  uint64_t alignment = 1;
+  uint64_t offset = 0;
+  uint64_t run_bytes = 0;
+  std::vector<Step> steps{};  // Innermost first.
+};
+
+// Checks the options too.
+std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorRequest> requests,
+                           const TensorOptions& options);
+
+// In file order, so that neighbours there are neighbours here. Requests with a destination get empty extents.
+TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const TensorRequest> requests);
+
+}  // namespace weightlift::checkpoint

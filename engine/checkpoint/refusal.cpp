@@ -1,0 +1,34 @@
+#include "refusal.h"
+
+namespace weightlift::checkpoint {
+
+void throw_refusal(ErrorCode code, fmt::string_view format, fmt::format_args arguments) {
+  throw Refusal(Error(code, fmt::vformat(format, arguments)));
+}
+
+void refuse_damaged(std::string_view file, std::string_view cause) {
+  refuse(ErrorCode::InvalidFormat, "'{}' is damaged, because {}: download or export it again", file, cause);
+}
+
+void refuse_cut_short(std::string_view file, uint64_t size, uint64_t needed, bool in_header) {
+  const uint64_t missing = needed - size;
+  refuse(ErrorCode::Truncated,
+         "'{}' is cut short{} {} {} missing after its {}: finish the download, or download it again", file,
+         in_header ? " inside its header, with at least" : ", with", missing, missing == 1 ? "byte" : "bytes",
+         size);
+}
+
+void refuse_over_limit(std::string_view file, std::string_view what, uint64_t limit) {
+  refuse(ErrorCode::InvalidFormat,
+         "'{}' passes the limit of {} {}, so it is probably damaged: download or export it again", file,
+         limit, what);
+}
+
+std::string quote(std::string_view text) {
+  constexpr size_t kLongest = 200;
+  std::string quoted = "'";
+  for (const char byte : text.substr(0, kLongest)) quoted += byte != 0 ? std::string_view(&byte, 1) : "\\x00";
+  return quoted + (text.size() > kLongest ? "...'" : "'");
+}
+
+}  // namespace weightlift::checkpoint

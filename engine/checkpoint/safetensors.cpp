@@ -1,0 +1,91 @@
+// The length of a JSON header in 8 bytes, that header, and then the tensors' bytes.
+
+#include <fmt/ranges.h>
+
+#include "ceilings.h"
+#include "header.h"
+#include "json.h"
+#include "refusal.h"
+
+namespace weightlift::checkpoint {
+namespace {
+
+bool read_numbers(simdjson::simdjson_result<simdjson::dom::element> field, std::vector<uint64_t>& numbers,
+                  const Prefix& file) {
+  simdjson::dom::array array;
+  if (field.get(array) != simdjson::SUCCESS) return false;
+  if (array.size() > kMostDimensions) refuse_over_limit(file.name(), "dimensions", kMostDimensions);
+  numbers.clear();
+  numbers.reserve(array.size());
+  for (const simdjson::dom::element element : array) {
+    if (element.get(numbers.emplace_back()) != simdjson::SUCCESS) return false;
+  }
+  return true;
+}
+
+// `offsets` is only scratch.
+void read_tensor(TensorInfo& tensor, simdjson::dom::element entry, std::vector<uint64_t>& offsets,
+                 const Prefix& file) {
+  std::string_view dtype_name;
+  if (entry["dtype"].get(dtype_name) != simdjson::SUCCESS) refuse_tensor(file, tensor, "has no dtype");
+  if (!read_numbers(entry["shape"], tensor.shape, file))
+    refuse_tensor(file, tensor, "has no shape of whole numbers");
+  if (!read_numbers(entry["data_offsets"], offsets, file) || offsets.size() != 2 || offsets[0] > offsets[1]) {
+    refuse_tensor(file, tensor, "has no data_offsets with a start and then an end");
+  }
+  tensor.dtype = dtype_name;
+  tensor.offset = offsets[0];
+  tensor.bytes = offsets[1] - offsets[0];
+
+  const Dtype* dtype = find_dtype(CheckpointFormat::Safetensors, dtype_name);
+  if (dtype == nullptr) {
+    count_elements(file, tensor);
+  } else if (const uint64_t expected = count_bytes(file, tensor, *dtype); expected != tensor.bytes) {
+    refuse_tensor(file, tensor,
+                  fmt::format("has {} bytes, and its shape [{}] of {} needs {}", tensor.bytes,
+                              fmt::join(tensor.shape, ", "), dtype_name, expected));
+  }
+}
+
+// The format allows only strings. Any other value is kept as its JSON.
+void read_metadata(Metadata& metadata, simdjson::dom::element entry, const Prefix& file) {
+  simdjson::dom::object object;
+  if (entry.is_null()) return;
+  if (entry.get(object) != simdjson::SUCCESS)
+    refuse_damaged(file.name(), "its __metadata__ is not an object");
+  if (object.size() > kMostMetadataValues)
+    refuse_over_limit(file.name(), "metadata values", kMostMetadataValues);
+  for (const auto [key, value] : object) {
+    std::string_view text;
+    metadata[std::string(key)] = {value.get(text) == simdjson::SUCCESS ? std::string(text)
+                                                                       : simdjson::minify(value)};
+  }
+}
+
+}  // namespace
+
+Header parse_safetensors(Prefix& file) {
+  const uint64_t length = little_endian(file.first(8));
+  if (length > kMostJsonBytes) refuse_over_limit(file.name(), "bytes for a header", kMostJsonBytes);
+  std::string_view text = file.first(8 + length).substr(8);
+  while (text.ends_with('\0')) text.remove_suffix(1);  // Some writers pad with these, not with spaces.
+  simdjson::dom::parser parser;
+  const simdjson::dom::object root = parse_object(parser, text, file.name(), "its header");
+  if (root.size() > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
+
+  Header header{.format = CheckpointFormat::Safetensors};
+  header.tensors.reserve(root.size());
+  std::vector<uint64_t> offsets;
+  for (const auto [name, entry] : root) {
+    if (name == "__metadata__") {
+      read_metadata(header.metadata, entry, file);
+    } else {
+      header.tensors.emplace_back().name = name;
+      read_tensor(header.tensors.back(), entry, offsets, file);
+    }
+  }
+  check_extents(header, file, 8 + length, 1);
+  return header;
+}
+
+}  // namespace weightlift::checkpoint

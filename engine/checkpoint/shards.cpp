@@ -1,0 +1,116 @@
+#include "shards.h"
+
+#include <unordered_set>
+
+#include "index.h"
+#include "refusal.h"
+#include "sniff.h"
+
+namespace weightlift::checkpoint {
+namespace {
+
+// `owner` is the file that says it should exist.
+Shard read_expected_shard(Engine& engine, const std::string& path, const char* owner) {
+  const Result<File> file = File::open(path);
+  if (!file && file.error().code() == ErrorCode::NotFound) {
+    refuse(ErrorCode::NotFound, "the shard '{}' is missing, and '{}' needs it: download it into that folder",
+           path, owner);
+  }
+  return read_shard(engine, or_refuse(file));
+}
+
+// Other text that opens with a brace is better told what it looks like than what is wrong with it as JSON.
+bool may_be_index(Prefix& file) {
+  const std::string_view start = file.first(std::min<uint64_t>(file.file_size(), 65536));
+  return file.name().find(".index.") != std::string::npos ||
+         start.find("weight_map") != std::string_view::npos;
+}
+
+// The index decides which shard's copy of a tensor counts. One that it doesn't list is kept, as other loaders
+// do.
+std::vector<Shard> read_indexed(Engine& engine, const Index& index, const std::filesystem::path& path) {
+  std::unordered_map<std::string_view, const std::string*> homes;
+  for (const auto& [shard, names] : index) {
+    for (const std::string& name : names) {
+      if (homes.try_emplace(name, &shard).first->second != &shard)
+        refuse_damaged(path.native(), fmt::format("it puts {} in two shards", quote(name)));
+    }
+  }
+  std::vector<Shard> shards;
+  for (const auto& listed : index) {
+    auto& [file, header] =
+        shards.emplace_back(read_expected_shard(engine, path.parent_path() / listed.first, path.c_str()));
+    std::erase_if(header.tensors, [&](const TensorInfo& tensor) {
+      const auto home = homes.find(tensor.name);
+      return home != homes.end() && home->second != &listed.first;
+    });
+    std::unordered_set<std::string_view> held;
+    for (const TensorInfo& tensor : header.tensors) held.insert(tensor.name);
+    for (const std::string& name : listed.second) {
+      if (held.contains(name)) continue;
+      refuse(ErrorCode::InvalidFormat,
+             "'{}' lacks the tensor {}, which '{}' says it holds: download both again from one revision",
+             file.name(), quote(name), path.native());
+    }
+    for (const std::string& name : listed.second) held.erase(name);
+    if (!held.empty()) {
+      header.warnings.push_back(fmt::format("'{}' holds tensors that the index doesn't list, such as {}.",
+                                            file.name(), quote(*held.begin())));
+    }
+  }
+  return shards;
+}
+
+}  // namespace
+
+std::optional<NumberedName> NumberedName::from(const std::string& path) {
+  constexpr size_t kDigits = 5;
+  const size_t of = path.rfind("-of-");
+  const auto digits_at = [&](size_t at) {
+    return at + kDigits <= path.size() &&
+           std::min(path.find_first_not_of("0123456789", at), path.size()) == at + kDigits;
+  };
+  if (of == std::string::npos || of < kDigits || !digits_at(of - kDigits) || !digits_at(of + 4) ||
+      path.find('/', of) != std::string::npos) {
+    return std::nullopt;
+  }
+  return NumberedName{path.substr(0, of - kDigits), std::stoull(path.substr(of + 4, kDigits)),
+                      path.substr(of)};
+}
+
+std::string NumberedName::part(uint64_t number) const {
+  return fmt::format("{}{:05}{}", before, number, after);
+}
+
+Shard read_shard(Engine& engine, const File& file) {
+  Prefix prefix(engine, file);
+  return {file, parse_header(prefix)};
+}
+
+std::vector<Shard> read_shards(Engine& engine, const std::filesystem::path& path, bool by_name) {
+  const File file = or_refuse(File::open(path.native()));
+  Prefix prefix(engine, file);
+  if (sniff(prefix) == FileKind::Json && may_be_index(prefix)) {
+    if (const std::optional<Index> index = parse_index(prefix)) return read_indexed(engine, *index, path);
+  }
+  std::vector<Shard> shards;
+  shards.push_back({file, parse_header(prefix)});
+  const std::optional<NumberedName> name = NumberedName::from(path);
+  const bool splits = shards.front().header.format == CheckpointFormat::Gguf
+                          ? split_count(shards.front().header) > 1
+                          : by_name;
+  if (!name || !splits) return shards;
+  // Some writers count from 0.
+  const uint64_t first = path == name->part(0) ? 0 : 1;
+  std::error_code ignored;
+  const uint64_t last = first == 0 && !std::filesystem::exists(name->part(name->count), ignored)
+                            ? name->count - 1
+                            : name->count;
+  for (uint64_t number = first; number <= last && name->count > 0; ++number) {
+    if (path != name->part(number))
+      shards.push_back(read_expected_shard(engine, name->part(number), file.name()));
+  }
+  return shards;
+}
+
+}  // namespace weightlift::checkpoint

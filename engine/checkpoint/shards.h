@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "contents.h"
+
+namespace weightlift::checkpoint {
+
+// A name such as model-00002-of-00005.gguf.
+struct NumberedName {
+  static std::optional<NumberedName> from(const std::string& path);
+  // The name of another part, counting from 1.
+  std::string part(uint64_t number) const;
+
+  std::string before;  // The first number.
+  uint64_t count;
+  std::string after;
+};
+
+Shard read_shard(Engine& engine, const File& file);
+
+// All the shards that a file stands for: those of an index or of a split GGUF, or itself. With `by_name`, any
+// numbered name stands for all of its parts.
+std::vector<Shard> read_shards(Engine& engine, const std::filesystem::path& path, bool by_name);
+
+}  // namespace weightlift::checkpoint

@@ -1,0 +1,116 @@
+#include <optional>
+
+#include <weightlift/checkpoint.h>
+
+#include "part.h"
+#include "refusal.h"
+
+namespace weightlift {
+
+using checkpoint::catch_refusal;
+using checkpoint::or_refuse;
+
+struct checkpoint::LoadState {
+  // The load keeps every tensor's memory alive, so it goes as soon as it has nothing more to tell.
+  void retire() {
+    outcome = load->wait();
+    progress = load->progress();
+    load.reset();
+  }
+
+  std::vector<Tensor> tensors;
+  std::vector<size_t> reads_left;  // For each tensor.
+  std::vector<size_t> owners;      // The tensor of each read.
+  size_t handed_over = 0;
+  std::optional<Load> load;
+  Fence fence = Fence::signaled();
+  Result<Report> outcome = Report();  // These two are for when the load has gone.
+  Progress progress;
+};
+
+TensorLoad::TensorLoad(std::unique_ptr<checkpoint::LoadState> state) noexcept : state_(std::move(state)) {}
+TensorLoad::TensorLoad(TensorLoad&&) noexcept = default;
+TensorLoad& TensorLoad::operator=(TensorLoad&&) noexcept = default;
+TensorLoad::~TensorLoad() = default;
+
+Result<NextTensor> TensorLoad::next(std::chrono::milliseconds timeout) noexcept {
+  using std::chrono::milliseconds;
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  checkpoint::LoadState& state = *state_;
+  while (state.load) {
+    const Next found = state.load->next(std::max(timeout, milliseconds(0)) -
+                                        std::chrono::floor<milliseconds>(Clock::now() - start));
+    if (found.kind == Next::Kind::Timeout) return NextTensor{NextTensor::Kind::Timeout, {}};
+    if (found.kind == Next::Kind::End) {
+      state.retire();
+    } else if (const size_t owner = state.owners[found.index]; --state.reads_left[owner] == 0) {
+      ++state.handed_over;
+      return NextTensor{NextTensor::Kind::Tensor, std::move(state.tensors[owner])};
+    }
+  }
+  if (!state.outcome) return state.outcome.error();
+  return NextTensor();
+}
+
+Result<Report> TensorLoad::wait() const noexcept {
+  return state_->load ? state_->load->wait() : catch_refusal([&] { return or_refuse(state_->outcome); });
+}
+
+Progress TensorLoad::progress() const noexcept {
+  Progress progress = state_->load ? state_->load->progress() : state_->progress;
+  progress.reads_done = state_->handed_over;
+  progress.reads_total = state_->tensors.size();
+  return progress;
+}
+
+void TensorLoad::cancel() noexcept {
+  if (state_->load) state_->load->cancel();
+}
+
+Fence TensorLoad::fence() const noexcept { return state_->fence; }
+
+Result<TensorLayout> Checkpoint::lay_out(const std::vector<TensorRequest>& requests,
+                                         uint64_t alignment) const noexcept {
+  return catch_refusal([&] {
+    return checkpoint::lay_out_parts(checkpoint::parts_of(*this, requests, {.alignment = alignment}),
+                                     requests);
+  });
+}
+
+Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRequest>& requests,
+                                      const TensorOptions& options) const noexcept {
+  return catch_refusal([&] {
+    std::vector<checkpoint::Part> parts = checkpoint::parts_of(*this, requests, options);
+    const TensorLayout layout = checkpoint::lay_out_parts(parts, requests);
+    std::vector<Buffer> buffers =
+        or_refuse(or_refuse(Buffer::allocate(layout.size, layout.alignment)).split(layout.extents));
+
+    auto state = std::make_unique<checkpoint::LoadState>();
+    state->tensors.reserve(parts.size());
+    std::vector<Read> reads;
+    reads.reserve(parts.size());
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const std::optional<Destination>& given = requests[i].destination;
+      parts[i].add_reads(given ? *given : Destination(buffers[i]), reads);
+      state->reads_left.push_back(reads.size() - state->owners.size());
+      state->owners.resize(reads.size(), i);
+      state->tensors.push_back({i, parts[i].tensor->name, parts[i].tensor->dtype, std::move(parts[i].shape),
+                                given ? Buffer() : std::move(buffers[i])});
+    }
+    state->load = or_refuse(engine.submit(reads, options.load));
+    state->fence = state->load->fence();
+    return TensorLoad(std::move(state));
+  });
+}
+
+Result<LoadedTensors> Checkpoint::load(Engine& engine, const std::vector<TensorRequest>& requests,
+                                       const TensorOptions& options) const noexcept {
+  Result<TensorLoad> started = submit(engine, requests, options);
+  if (!started) return started.error();
+  Result<Report> report = started->wait();
+  if (!report) return report.error();
+  return LoadedTensors{std::move(started->state_->tensors), std::move(*report)};
+}
+
+}  // namespace weightlift

@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include <weightlift/checkpoint.h>
+
+#include "part.h"
+#include "refusal.h"
+
+namespace weightlift {
+
+using checkpoint::catch_refusal;
+using checkpoint::or_refuse;
+
+// Requests are loaded in groups, so that small ones share their reads.
+struct checkpoint::StreamState {
+  struct Group {
+    uint64_t room;
+    std::optional<TensorLoad> load;  // Until it has ended.
+    std::vector<Tensor> tensors{};
+  };
+
+  // `on_demand` lets a tensor that is over the budget start.
+  void read_ahead(bool on_demand) {
+    constexpr uint64_t kLargestGroup = 16 << 20;
+    while (started < requests.size()) {
+      size_t end = started + 1;
+      uint64_t room = rooms[started];
+      while (end < requests.size() && room + rooms[end] <= std::min(budget / 4, kLargestGroup))
+        room += rooms[end++];
+      if (held + room > budget && !(on_demand && groups.empty())) return;
+
+      // Loads take turns, so the first would end no sooner than the last. Two at a time keep the drive busy.
+      TensorOptions in_turn = options;
+      if (groups.size() >= 2 && groups.end()[-2].load)
+        in_turn.load.wait_for.push_back(groups.end()[-2].load->fence());
+      const std::vector<TensorRequest> group(requests.data() + started, requests.data() + end);
+      groups.push_back(
+          {room, or_refuse(source.submit(*engine, group, in_turn)), std::vector<Tensor>(group.size())});
+      held += room;
+      started = end;
+    }
+  }
+
+  void collect(Group& group) {
+    const Report loaded = or_refuse(group.load->wait());
+    for (size_t left = group.tensors.size(); left > 0; --left) {
+      Tensor tensor = or_refuse(group.load->next()).tensor;
+      group.tensors[group.tensors.size() - 1 - tensor.request] =
+          std::move(tensor);  // They leave from the back.
+    }
+    group.load.reset();
+    for (uint64_t Report::* count : {&Report::bytes, &Report::bytes_in_place, &Report::bytes_staged,
+                                     &Report::bytes_buffered, &Report::bytes_read}) {
+      report.*count += loaded.*count;
+    }
+    report.queue = loaded.queue;
+    report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+    for (const std::string& fallback : loaded.fallbacks) {
+      if (std::find(report.fallbacks.begin(), report.fallbacks.end(), fallback) == report.fallbacks.end())
+        report.fallbacks.push_back(fallback);
+    }
+  }
+
+  NextTensor next(std::chrono::milliseconds timeout) {
+    if (groups.empty()) read_ahead(/*on_demand=*/true);
+    if (groups.empty()) return {};
+    Group& group = groups.front();
+    if (group.load && group.load->fence().wait(timeout) == FenceState::Active)
+      return {NextTensor::Kind::Timeout, {}};
+    if (group.load) collect(group);
+
+    Tensor tensor = std::move(group.tensors.back());
+    tensor.request = handed_over++;
+    group.tensors.pop_back();
+    if (group.tensors.empty()) {
+      held -= group.room;
+      groups.pop_front();
+    }
+    try_to_read_ahead();
+    return {NextTensor::Kind::Tensor, std::move(tensor)};
+  }
+
+  // What fails here is tried again when its turn comes, and no earlier tensor is lost to it.
+  void try_to_read_ahead() {
+    static_cast<void>(catch_refusal([this] {
+      read_ahead(/*on_demand=*/false);
+      return true;
+    }));
+  }
+
+  Checkpoint source;
+  Engine* engine;
+  std::vector<TensorRequest> requests;
+  uint64_t budget;
+  TensorOptions options;
+  std::vector<uint64_t> rooms{};  // What each request counts for.
+  std::deque<Group> groups{};
+  uint64_t held = 0;
+  size_t started = 0;
+  size_t handed_over = 0;
+  std::optional<Error> failure{};
+  Report report{};
+  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
+};
+
+TensorStream::TensorStream(std::unique_ptr<checkpoint::StreamState> state) noexcept
+    : state_(std::move(state)) {}
+TensorStream::TensorStream(TensorStream&&) noexcept = default;
+TensorStream& TensorStream::operator=(TensorStream&&) noexcept = default;
+TensorStream::~TensorStream() = default;
+
+Result<NextTensor> TensorStream::next(std::chrono::milliseconds timeout) noexcept {
+  if (state_->failure) return *state_->failure;
+  Result<NextTensor> found = catch_refusal([&] { return state_->next(timeout); });
+  if (!found) {
+    state_->failure = found.error();
+    state_->groups.clear();
+  }
+  return found;
+}
+
+const Report& TensorStream::report() const noexcept { return state_->report; }
+
+Result<TensorStream> Checkpoint::stream(Engine& engine, const std::vector<TensorRequest>& requests,
+                                        uint64_t budget_bytes, const TensorOptions& options) const noexcept {
+  return catch_refusal([&] {
+    auto state = std::make_unique<checkpoint::StreamState>(
+        checkpoint::StreamState{*this, &engine, requests, budget_bytes, options});
+    for (const checkpoint::Part& part : checkpoint::parts_of(*this, requests, options))
+      state->rooms.push_back(part.most_room());
+    for (const TensorRequest& request : requests) {
+      if (!request.destination) continue;
+      checkpoint::refuse(ErrorCode::InvalidArgument,
+                         "the request for {} has a destination, and a stream makes its own: use submit()",
+                         checkpoint::quote(request.name));
+    }
+    state->try_to_read_ahead();
+    return TensorStream(std::move(state));
+  });
+}
+
+}  // namespace weightlift

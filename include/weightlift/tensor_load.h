@@ -1,0 +1,85 @@
+#pragma once
+
+// Link weightlift::checkpoint.
+
+#include <chrono>
+#include <memory>
+
+#include <weightlift/fence.h>
+#include <weightlift/load.h>
+#include <weightlift/report.h>
+#include <weightlift/result.h>
+#include <weightlift/tensor.h>
+
+namespace weightlift {
+
+class Checkpoint;
+
+namespace checkpoint {
+struct LoadState;
+struct StreamState;
+}  // namespace checkpoint
+
+/// What a next() found.
+struct NextTensor {
+  enum class Kind {
+    Tensor,   ///< Here is one.
+    Timeout,  ///< None yet.
+    End,      ///< All have been handed over, and the load has succeeded.
+  };
+  Kind kind = Kind::End;
+  Tensor tensor;
+};
+
+/// Tensors in flight as one batch. For one thread at a time; one that was moved from may only be assigned to
+/// or destroyed. Those two cancel the load, and wait until it has ended.
+class TensorLoad {
+ public:
+  TensorLoad(TensorLoad&&) noexcept;
+  TensorLoad& operator=(TensorLoad&&) noexcept;
+  ~TensorLoad();
+  TensorLoad(const TensorLoad&) = delete;
+  TensorLoad& operator=(const TensorLoad&) = delete;
+
+  /// Hands each tensor over once, as it completes. If the load fails, its error comes in place of the end.
+  /// The memory of a tensor that is dropped is freed only from then on, or with this handle.
+  Result<NextTensor> next(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) noexcept;
+
+  /// As for a Load. In the progress, reads are tensors, and done once they have been handed over.
+  Result<Report> wait() const noexcept;
+  Progress progress() const noexcept;
+  void cancel() noexcept;
+  Fence fence() const noexcept;
+
+ private:
+  friend class Checkpoint;
+  explicit TensorLoad(std::unique_ptr<checkpoint::LoadState> state) noexcept;
+
+  std::unique_ptr<checkpoint::LoadState> state_;
+};
+
+/// Whole tensors in the order asked for, read ahead within a budget. Threads and moves are as for a
+/// TensorLoad.
+class TensorStream {
+ public:
+  TensorStream(TensorStream&&) noexcept;
+  TensorStream& operator=(TensorStream&&) noexcept;
+  ~TensorStream();
+  TensorStream(const TensorStream&) = delete;
+  TensorStream& operator=(const TensorStream&) = delete;
+
+  /// After an error, it only gives that again.
+  Result<NextTensor> next(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) noexcept;
+
+  /// For the tensors so far, and a few that came with them. Its `seconds` count from the start, and its other
+  /// times stay 0.
+  const Report& report() const noexcept;
+
+ private:
+  friend class Checkpoint;
+  explicit TensorStream(std::unique_ptr<checkpoint::StreamState> state) noexcept;
+
+  std::unique_ptr<checkpoint::StreamState> state_;
+};
+
+}  // namespace weightlift

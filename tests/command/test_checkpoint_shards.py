@@ -1,0 +1,125 @@
+"""Indexes, folders and split GGUFs."""
+
+import json
+import unittest
+
+from checkpoints import CheckpointTest, gguf, gguf_part, safetensors
+
+FIRST, SECOND = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
+INDEX = "m/model.safetensors.index.json"
+
+
+class Indexes(CheckpointTest):
+    def setUp(self):
+        super().setUp()
+        self.write(f"m/{FIRST}", safetensors(b=b"1", c=b"22"))
+        self.write(f"m/{SECOND}", safetensors(a=b"333"))
+        self.write("m/config.json", b"{}")
+        self.write_index()
+
+    def write_index(self, encoding="utf-8", newline="\n", **changes):
+        weight_map = {"a": SECOND, "b": FIRST, "c": "./" + FIRST, **changes}
+        text = json.dumps({"metadata": {"total_size": 1}, "weight_map": weight_map}, indent=2)
+        self.write(INDEX, text.replace("\n", newline).encode(encoding))
+
+    def check_loads(self, source, expected=b"122333"):
+        self.assertEqual(self.succeeds("load", source, "--output", "-").stdout, expected)
+
+    def test_an_index_or_its_folder_however_it_was_saved(self):
+        for encoding in "utf-8", "utf-8-sig", "utf-16":
+            self.write_index(encoding, "\r\n")
+            for source in INDEX, "m", "m/":
+                self.check_loads(source)
+        files = [tensor["file"] for tensor in self.json_of("inspect", "m")["tensors"]]
+        self.assertEqual(files, [f"m/{FIRST}", f"m/{FIRST}", f"m/{SECOND}"])
+        self.assertEqual(self.tensor_bytes(f"m/{SECOND}"), b"333")
+        self.assertEqual(self.tensor_bytes("m", "--tensors", "[ac]"), b"22333")
+
+    def test_a_hubs_cache_of_links(self):
+        (self.folder / "snapshot").mkdir()
+        for number, path in enumerate(list((self.folder / "m").iterdir())):
+            path.rename(self.folder / f"blob{number}")
+            (self.folder / "snapshot" / path.name).symlink_to(f"../blob{number}")
+        self.check_loads("snapshot")
+
+    def test_a_faulty_shard_is_named(self):
+        self.write_index(d=SECOND)
+        self.assert_unopened("m", f"{SECOND}' lacks the tensor 'd'")
+        self.write_index()
+        self.write(f"m/{SECOND}", safetensors(a=b"333")[:-2])
+        self.assert_unopened("m", f"{SECOND}' is cut short, with 2 bytes")
+        self.write(f"m/{SECOND}", b"version https://git-lfs.github.com/spec/v1\n")
+        self.assert_unopened("m", f"{SECOND}' looks like a Git LFS pointer")
+        (self.folder / "m" / SECOND).unlink()
+        self.assert_unopened(INDEX, f"{SECOND}' is missing")
+
+    def test_the_index_decides_between_copies_and_warns_of_strays(self):
+        self.write(f"m/{SECOND}", safetensors(a=b"333", b=b"stale", stray=b"4"))
+        self.check_loads("m", b"1223334")
+        self.assertIn(b"'stray'", self.succeeds("inspect", "m").stderr)
+
+    def test_an_index_may_not_leave_its_folder(self):
+        self.write("x", safetensors(a=b"secret"))
+        for name in "../x", "sub/../../x", str(self.folder / "x"), "", "x\0":
+            self.write_index(a=name)
+            self.assert_unopened(INDEX, "not within its folder")
+
+    def test_a_broken_index(self):
+        for words, text in (
+            ("complete JSON", b'{"weight_map": {"a'),
+            ("no file name", b'{"weight_map": {"a": 1}}'),
+        ):
+            self.write(INDEX, text)
+            self.assert_unopened("m", words, "index.json")
+
+    def test_numbered_shards_need_no_index_but_must_all_be_there(self):
+        (self.folder / INDEX).unlink()
+        self.check_loads("m")
+        (self.folder / "m" / FIRST).unlink()
+        self.assert_unopened("m", f"{FIRST}' is missing")
+
+    def test_other_files_in_the_folder(self):
+        self.write("m/pytorch_model.bin.index.json", b'{"weight_map": {"a": "pytorch_model-1.bin"}}')
+        self.write("m/pytorch_model-1.bin", b"\x80\x02}q\0.....")
+        self.write("m/._model.safetensors", b"resource fork")
+        self.check_loads("m")
+        self.write("m/consolidated.safetensors", safetensors(z=b"1"))
+        self.write("m/q4", gguf())
+        self.assert_unopened("m", "3 models", "'consolidated.safetensors'", "'q4'", "index.json'", "name one")
+
+    def test_a_folder_with_no_model(self):
+        self.write("p/config.json", b"{}")
+        self.assert_unopened("p", "holds no safetensors or GGUF")
+        self.write("p/pytorch_model.bin", b"PK\x03\x04")
+        self.assert_unopened("p", "pickle")
+
+    def test_the_output_may_be_no_shard(self):
+        for source, output in ("m", f"m/{SECOND}"), (INDEX, f"m/{FIRST}"), (INDEX, INDEX):
+            self.assert_refused(1, "the source itself", "load", source, "--output", output)
+
+
+class Splits(CheckpointTest):
+    def setUp(self):
+        super().setUp()
+        self.parts = [f"g/q4-0000{number}-of-00003.gguf" for number in (1, 2, 3)]
+        self.write(self.parts[0], gguf_part(0, 3, 3))
+        self.write(self.parts[1], gguf_part(1, 3, 3, z=self.content[:32], y=self.content[32:64]))
+        self.write(self.parts[2], gguf_part(2, 3, 3, x=self.content[64:96]))
+
+    def test_any_part_or_the_folder_opens_all(self):
+        for source in *self.parts, "g":
+            self.assertEqual(self.tensor_bytes(source), self.content[:96])
+            self.assertEqual(self.json_of("inspect", source)["metadata"]["split.no"], 0)
+
+    def test_a_missing_foreign_or_renamed_part(self):
+        self.write(self.parts[2], gguf_part(2, 3, 3))
+        self.assert_unopened("g", "hold 3 tensors, and they hold 2")
+        self.write(self.parts[2], gguf_part(1, 3, 3, x=bytes(32)))
+        self.assert_unopened("g", "not different parts of one model")
+        (self.folder / self.parts[1]).rename(self.folder / "renamed.gguf")
+        self.assert_unopened(self.parts[0], "00002-of-00003.gguf' is missing")
+        self.assert_unopened("renamed.gguf", "one of 3 parts, and part 1 is missing")
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,11 @@
+# Always compiled, so that they don't rot. Only the fuzz preset links them.
+foreach(parser IN ITEMS safetensors gguf index)
+  if(WEIGHTLIFT_FUZZ)
+    add_executable(fuzz_${parser} ${parser}.cpp)
+    target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${parser} OBJECT ${parser}.cpp)
+  endif()
+  target_include_directories(fuzz_${parser} PRIVATE ${PROJECT_SOURCE_DIR}/engine/checkpoint)
+  target_link_libraries(fuzz_${parser} PRIVATE weightlift::checkpoint weightlift_fmt)
+endforeach()

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "header.h"
+#include "refusal.h"
+
+namespace weightlift::checkpoint {
+
+inline void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+inline std::string as_string(const uint8_t* data, size_t size) {
+  return {reinterpret_cast<const char*>(data), size};
+}
+
+// Any bytes are either refused for a cause, or give what a Header promises.
+inline void check_header(std::string content) {
+  Prefix file("fuzzed", std::move(content));
+  const Result<Header> header = catch_refusal([&] { return parse_header(file); });
+  if (!header)
+    return require(header.error().code() == ErrorCode::InvalidFormat ||
+                   header.error().code() == ErrorCode::Truncated);
+  uint64_t taken = 0;
+  for (const TensorInfo& tensor : header->tensors) {
+    require(tensor.offset <= file.file_size() && tensor.bytes <= file.file_size() - tensor.offset);
+    if (tensor.bytes == 0) continue;
+    require(tensor.offset >= taken);
+    taken = tensor.offset + tensor.bytes;
+  }
+}
+
+}  // namespace weightlift::checkpoint

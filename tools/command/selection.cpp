@@ -1,0 +1,96 @@
+#include "selection.h"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "source.h"
+
+namespace weightlift::command {
+namespace {
+
+Result<File> open_window(const LoadArguments& arguments, Selection& selection) {
+  const Result<Source> source = open_source(arguments.source, arguments.cache.value_or(Cache::Auto));
+  if (!source) return source.error();
+  selection.sources.push_back(source->status);
+  const uint64_t rest = source->file.size() - std::min(arguments.offset, source->file.size());
+  return source->file.slice(arguments.offset, arguments.length.value_or(rest));
+}
+
+Result<Checkpoint> open_checkpoint(const LoadArguments& arguments, Selection& selection) {
+  if (is_descriptor(arguments.source) || arguments.offset != 0 || arguments.length) {
+    const Result<File> window = open_window(arguments, selection);
+    if (!window) return window.error();
+    return Checkpoint::from_shards({*window});
+  }
+  Result<Checkpoint> checkpoint = Checkpoint::open(arguments.source);
+  if (!checkpoint) return checkpoint;
+  const auto protect = [&](const char* path) {
+    if (struct stat status{}; stat(path, &status) == 0) selection.sources.push_back(status);
+  };
+  protect(arguments.source.c_str());
+  for (const File& shard : checkpoint->shards()) protect(shard.name());
+  return checkpoint;
+}
+
+// In the checkpoint's order, and each once.
+Result<std::vector<TensorRequest>> matching(const Checkpoint& checkpoint, const LoadArguments& arguments) {
+  if (arguments.tensors.empty()) return checkpoint.select();
+  std::set<const TensorInfo*> chosen;
+  for (const std::string& pattern : arguments.tensors) {
+    const Result<std::vector<TensorRequest>> matches = checkpoint.select(pattern);
+    if (!matches) return matches.error();
+    if (matches->empty() && pattern != "*") {
+      return Error(ErrorCode::NotFound,
+                   fmt::format("no tensor in '{}' matches '{}': 'weightlift inspect' lists their names",
+                               arguments.source, pattern));
+    }
+    for (const TensorRequest& match : *matches) chosen.insert(checkpoint.find(match.name));
+  }
+  std::vector<TensorRequest> requests;
+  requests.reserve(chosen.size());
+  for (const TensorInfo* tensor : chosen) requests.push_back({tensor->name});
+  return requests;
+}
+
+Result<void> select_tensors(const LoadArguments& arguments, Selection& selection) {
+  const Result<Checkpoint> checkpoint = open_checkpoint(arguments, selection);
+  if (!checkpoint) return checkpoint.error();
+  warn_of(*checkpoint);
+  const Result<std::vector<TensorRequest>> requests = matching(*checkpoint, arguments);
+  if (!requests) return requests.error();
+  const Result<TensorLayout> layout = checkpoint->lay_out(*requests);
+  if (!layout) return layout.error();
+  for (size_t i = 0; i < requests->size(); ++i) {
+    const TensorInfo& tensor = *checkpoint->find((*requests)[i].name);
+    selection.ranges.push_back({checkpoint->shards()[tensor.shard], tensor.offset, layout->extents[i]});
+  }
+  selection.size = layout->size;
+  selection.alignment = layout->alignment;
+  return {};
+}
+
+Result<void> select_bytes(const LoadArguments& arguments, Selection& selection) {
+  const Result<File> file = open_window(arguments, selection);
+  if (!file) return file.error();
+  Layout layout;
+  const Result<Extent> place = layout.append(file->size(), 1, *file, 0);
+  if (!place) return place.error();
+  selection.ranges.push_back({*file, 0, *place});
+  selection.size = layout.size();
+  selection.alignment = layout.alignment();
+  return {};
+}
+
+}  // namespace
+
+Result<Selection> Selection::open(const LoadArguments& arguments) {
+  Selection selection;
+  selection.is_tensors = !arguments.tensors.empty() || names_many_files(arguments.source);
+  const Result<void> selected = (selection.is_tensors ? select_tensors : select_bytes)(arguments, selection);
+  if (!selected) return selected.error();
+  return selection;
+}
+
+}  // namespace weightlift::command

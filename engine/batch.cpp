@@ -100,6 +100,12 @@ void describe_memory(Batch& batch, const std::vector<Read>& reads, bool stage_un
   }
 }
 
+void hold(Batch& batch, size_t read, const std::shared_ptr<BufferPart>& part) {
+  if (batch.memories.empty() || batch.memories.back() != part->memory) batch.memories.push_back(part->memory);
+  batch.parts.resize(batch.read_count);
+  batch.parts[read] = part;
+}
+
 // Where the span starts in its sink, or in memory.
 uint64_t target(const Span& span) {
   return span.sink != nullptr ? span.sink_offset : address_of(span.memory);
@@ -186,7 +192,7 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
     if (span->source == batch.files.size()) batch.files.push_back(file);
 
     const auto& buffer = Access::part(read.destination);
-    if (buffer && (batch.buffers.empty() || batch.buffers.back() != buffer)) batch.buffers.push_back(buffer);
+    if (buffer) hold(batch, index, buffer);
     span->first_member = index;
     batch.bytes += span->bytes;
     batch.spans.push_back(*span);

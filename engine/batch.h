@@ -9,6 +9,7 @@
 #include <weightlift/read.h>
 
 #include "dma_buf.h"
+#include "host_memory.h"
 #include "span.h"
 
 namespace weightlift::detail {
@@ -50,7 +51,10 @@ struct Batch {
   std::vector<std::shared_ptr<OpenFile>> files;
   std::vector<Sink*> sinks;
   std::vector<Bracket> brackets;
-  std::vector<std::shared_ptr<BufferPart>> buffers;
+  std::vector<std::shared_ptr<HostMemory>> memories;  // Of the buffers.
+
+  // By read, if any is into a buffer. The scheduler never looks: the handle drops each as it names the read.
+  std::vector<std::shared_ptr<BufferPart>> parts;
 };
 
 }  // namespace weightlift::detail

@@ -104,14 +104,19 @@ void write_to_sinks(Transfer& transfer, Mailbox<Chore>& scheduler) {
   }
 }
 
-void show(Transfer& transfer, Mailbox<Chore>& scheduler) {
-  transfer.chore.kind = Chore::Kind::Written;
-  transfer.unfinished_writes.store(1);  // Ours, until every write has been started.
-  Observer* observer = transfer.job->options.observer;
-  Result<void> seen;
-  if (observer != nullptr) seen = catch_allocation([&] { return observe(transfer, *observer); });
-  if (seen) write_to_sinks(transfer, scheduler);
-  end_write(transfer, scheduler, std::move(seen));
+// After a failure or a cancel, the remaining chunks are only handed back.
+void show(Job& job, Mailbox<Chore>& scheduler) {
+  Observer* observer = job.options.observer;
+  Result<void> outcome;
+  while (Transfer* transfer = job.showing.pop()) {
+    transfer->chore.kind = Chore::Kind::Written;
+    transfer->unfinished_writes.store(1);  // Ours, until every write has been started.
+    if (outcome && job.cancel_requested.load()) outcome = cancelled();
+    if (outcome && observer != nullptr)
+      outcome = catch_allocation([&] { return observe(*transfer, *observer); });
+    if (outcome) write_to_sinks(*transfer, scheduler);
+    end_write(*transfer, scheduler, outcome);
+  }
 }
 
 Result<void> open_brackets(Job& job) {
@@ -166,7 +171,7 @@ void perform(Chore& chore, Mailbox<Chore>& scheduler) noexcept {
       copy(*chore.transfer);
       break;
     case Chore::Kind::Show:
-      show(*chore.transfer, scheduler);
+      show(*chore.job, scheduler);
       break;
     case Chore::Kind::Finish:
       chore.outcome = finish(*chore.job);

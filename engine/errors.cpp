@@ -31,6 +31,8 @@ Error forked() noexcept {
           "this engine or load belongs to the parent process: make a new engine after fork"};
 }
 
+Error cancelled() noexcept { return {ErrorCode::Cancelled, "the load was cancelled", ECANCELED}; }
+
 Error cannot_start_thread(int error) noexcept {
   return make_error(
       ErrorCode::OutOfResources, error,

@@ -13,6 +13,7 @@ const char* describe(int error) noexcept;
 
 Error out_of_memory() noexcept;
 Error forked() noexcept;
+Error cancelled() noexcept;
 Error cannot_start_thread(int error) noexcept;
 Error bad_alignment(uint64_t alignment) noexcept;
 

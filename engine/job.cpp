@@ -56,10 +56,9 @@ Job::Job(Batch checked, LoadOptions load_options, const Settings& engine_setting
 
 void Job::heed_cancel(bool shutting_down) {
   if (failed() || !(shutting_down || cancel_requested.load())) return;
-  fail(Error(
-      ErrorCode::Cancelled,
-      shutting_down ? "the load was cancelled, because its engine was destroyed" : "the load was cancelled",
-      ECANCELED));
+  fail(shutting_down ? Error(ErrorCode::Cancelled, "the load was cancelled, because its engine was destroyed",
+                             ECANCELED)
+                     : cancelled());
 }
 
 bool Job::needs_finish() const {

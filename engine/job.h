@@ -34,8 +34,8 @@ struct Chore {
     Begin,     // Begin the sinks.
     Prefault,  // Fault in the pages that a chunk will be read into.
     Copy,      // Copy a staged chunk to its destinations in memory.
-    Show,      // Show a staged chunk to the observer, and write it to its sinks.
-    Written,   // The sinks are done with that chunk. Only a message.
+    Show,      // Show staged chunks to the observer, and write them to their sinks.
+    Written,   // The sinks are done with one of those. Only a message.
     Close,     // Close one bracket.
     Finish,    // Tidy the page cache, ask for the observer's verdict, and finish the sinks.
   };
@@ -152,6 +152,7 @@ struct Job {
   Chore chore;
   bool chore_out = false;
   Fifo<Transfer> unshown;
+  Fifo<Transfer> showing;  // The helper's, while the Show chore is out.
   uint64_t next_to_show = 0;
 
   Fifo<Bracket> filled_brackets;  // Due to be closed.

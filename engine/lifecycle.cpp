@@ -5,9 +5,9 @@
 namespace weightlift::detail {
 namespace {
 
-Chore* own_chore(Job& job, Chore::Kind kind, Transfer* transfer = nullptr, Bracket* bracket = nullptr) {
+Chore* own_chore(Job& job, Chore::Kind kind, Bracket* bracket = nullptr) {
   job.chore.kind = kind;
-  job.chore.transfer = transfer;
+
   job.chore.bracket = bracket;
   job.chore_out = true;
   return &job.chore;
@@ -40,17 +40,21 @@ void credit(const Transfer& transfer, bool sinks) {
   }
 }
 
-// An observer needs the chunks in order. They got their slots in that order, so waiting can't deadlock.
+// Sends all that are ready, so that the helper needn't sleep between them. An observer needs them in order.
+// They got their slots in that order, so waiting can't deadlock.
 Chore* show_next(Job& job) {
-  for (size_t left = job.unshown.size(); left > 0; --left) {
+  for (size_t passed_over = 0; passed_over < job.unshown.size();) {
     Transfer& transfer = *job.unshown.pop();
     if (job.options.observer == nullptr || transfer.sequence == job.next_to_show) {
       ++job.next_to_show;
-      return own_chore(job, Chore::Kind::Show, &transfer);
+      job.showing.push(transfer);
+      passed_over = 0;
+    } else {
+      job.unshown.push(transfer);
+      ++passed_over;
     }
-    job.unshown.push(transfer);
   }
-  return nullptr;
+  return job.showing.empty() ? nullptr : own_chore(job, Chore::Kind::Show);
 }
 
 }  // namespace
@@ -87,21 +91,21 @@ Chore* tend(Job& job, bool shutting_down) {
     }
   }
   if (job.chore_out) return nullptr;
-  if (Bracket* filled = job.filled_brackets.pop()) return own_chore(job, Chore::Kind::Close, nullptr, filled);
+  if (Bracket* filled = job.filled_brackets.pop()) return own_chore(job, Chore::Kind::Close, filled);
   if (job.transfers > 0) return show_next(job);
   if (!job.failed() && !job.plan.done()) return nullptr;
 
   // Nothing is in a queue, with a helper or with a sink, and nothing more will be.
   while (job.brackets_swept < job.batch.brackets.size()) {
     Bracket& bracket = job.batch.brackets[job.brackets_swept++];
-    if (bracket.is_open) return own_chore(job, Chore::Kind::Close, nullptr, &bracket);
+    if (bracket.is_open) return own_chore(job, Chore::Kind::Close, &bracket);
   }
   job.phase = job.needs_finish() ? Job::Phase::Finishing : Job::Phase::Finished;
   return job.phase == Job::Phase::Finishing ? own_chore(job, Chore::Kind::Finish) : nullptr;
 }
 
 void end(Job& job) {
-  for (const auto& buffer : job.batch.buffers) buffer->memory->show_to_children();
+  for (const auto& memory : job.batch.memories) memory->show_to_children();
   job.report.seconds = std::chrono::duration<double>(Clock::now() - job.submitted).count();
   job.report.block_seconds = job.block_clock.seconds();
   job.report.tail_seconds = job.tail_clock.seconds();

@@ -41,7 +41,10 @@ bool Load::wait_for(std::chrono::milliseconds timeout) const noexcept {
 }
 
 Next Load::next(std::chrono::milliseconds timeout) noexcept {
-  return in_child(*job_) ? Next{} : job_->status->next(timeout);
+  if (in_child(*job_)) return {};
+  const Next found = job_->status->next(timeout);
+  if (found.kind == Next::Kind::Read && !job_->batch.parts.empty()) job_->batch.parts[found.index].reset();
+  return found;
 }
 
 Progress Load::progress() const noexcept { return in_child(*job_) ? Progress{} : job_->status->progress(); }

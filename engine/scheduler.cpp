@@ -103,7 +103,7 @@ void Scheduler::admit(Job& job) {
   tier_of(job).jobs.push(job);
   job.report.queue = parts_.ring != nullptr ? Queue::Uring : Queue::Pool;
   job.slots.emplace(parts_.staging, job.has_callbacks());
-  for (const auto& buffer : job.batch.buffers) buffer->memory->hide_from_children();
+  for (const auto& memory : job.batch.memories) memory->hide_from_children();
 }
 
 Result<void> Scheduler::take_loan(Job& job) const {

@@ -1,5 +1,9 @@
 #include "suites/race.h"
 
+#include <algorithm>
+#include <numeric>
+#include <random>
+
 #include "limit.h"
 #include "statistics.h"
 
@@ -9,20 +13,28 @@ Race::Race(benchmark::State& state, CacheState cache, const std::vector<Entrant>
            bool against_limit)
     : state_(state) {
   Limit limit;
-  const auto run_round = [&](size_t first) {
+  // A fixed rotation can fall in step with a stall that recurs, and give it always to one entrant.
+  std::mt19937 random(1);
+  std::vector<size_t> turns(entrants.size() + (against_limit ? 1 : 0));
+  std::iota(turns.begin(), turns.end(), size_t{0});
+  const auto run_round = [&] {
     const Clock::time_point start = Clock::now();
-    for (size_t turn = 0; turn < entrants.size(); ++turn) {
-      if (against_limit && turn == entrants.size() / 2) limit.run_round(subject_of(kTwoGiB));
-      const Entrant& entrant = entrants[(first + turn) % entrants.size()];
+    std::shuffle(turns.begin(), turns.end(), random);
+    for (const size_t turn : turns) {
+      if (turn == entrants.size()) {
+        limit.run_round(subject_of(kTwoGiB));
+        continue;
+      }
+      const Entrant& entrant = entrants[turn];
       run_trial(entrant.subject != nullptr ? *entrant.subject : subject_of(entrant.bytes), entrant.mode,
                 cache, entrant.into, series_[entrant.label]);
     }
     return seconds_since(start);
   };
-  run_round(0);
+  run_round();
   series_.clear();
   limit.forget_rounds();
-  for (size_t round = 0; state.KeepRunning(); ++round) state.SetIterationTime(run_round(round));
+  while (state.KeepRunning()) state.SetIterationTime(run_round());
   if (against_limit) {
     series_["limit"].bytes_per_second = limit.bytes_per_second();
     series_["limit32"].bytes_per_second = limit.bytes_per_second(32);  // As much in flight as we have.

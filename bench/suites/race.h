@@ -29,7 +29,7 @@ struct Entrant {
 
 inline Entrant fresh(const char* mode) { return {mode, mode_named(mode)}; }
 
-// Runs a warm-up round, then the benchmark's, with the order moving on by one each time. Each entrant's
+// Runs a warm-up round, then the benchmark's, each in a shuffled order. Each entrant's
 // median GB/s becomes a counter. `against_limit` adds the entrants "limit" and "limit32".
 class Race {
  public:

@@ -1,5 +1,7 @@
 #include <fnmatch.h>
 
+#include <algorithm>
+
 #include <weightlift/checkpoint.h>
 
 #include "contents.h"
@@ -53,18 +55,17 @@ const std::vector<TensorInfo>& Checkpoint::tensors() const noexcept { return con
 const Metadata& Checkpoint::metadata() const noexcept { return contents_->metadata; }
 const std::vector<std::string>& Checkpoint::warnings() const noexcept { return contents_->warnings; }
 
-const TensorInfo* Checkpoint::find(std::string_view name) const noexcept {
-  const auto found = contents_->by_name.find(name);
-  return found != contents_->by_name.end() ? found->second : nullptr;
-}
+const TensorInfo* Checkpoint::find(std::string_view name) const noexcept { return contents_->find(name); }
 
 Result<std::vector<TensorRequest>> Checkpoint::select(std::string_view pattern) const noexcept {
   return catch_refusal([&] {
     const std::string glob(pattern);
+    if (glob != "*" && find(pattern) != nullptr) return std::vector<TensorRequest>{{glob}};
     std::vector<TensorRequest> requests;
     for (const TensorInfo& tensor : tensors()) {
-      if (glob == "*" || glob == tensor.name || fnmatch(glob.c_str(), tensor.name.c_str(), 0) == 0)
-        requests.push_back({tensor.name});
+      std::string name = tensor.name;
+      std::replace(name.begin(), name.end(), '\0', '\1');  // fnmatch would stop there.
+      if (glob == "*" || fnmatch(glob.c_str(), name.c_str(), 0) == 0) requests.push_back({tensor.name});
     }
     return requests;
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <tuple>
 
 #include "ceilings.h"
 #include "refusal.h"
@@ -57,7 +58,39 @@ void order_splits(std::vector<Shard>& shards, uint64_t tensors) {
   }
 }
 
+size_t hash_of(std::string_view name) { return std::hash<std::string_view>()(name); }
+
+// A sorted list costs a fraction of a hash table's allocations.
+void index_names(Contents& contents) {
+  auto& by_name = contents.by_name;
+  by_name.reserve(contents.tensors.size());
+  for (const TensorInfo& tensor : contents.tensors) by_name.push_back({hash_of(tensor.name), &tensor});
+  std::sort(by_name.begin(), by_name.end(), [](const Contents::Entry& a, const Contents::Entry& b) {
+    return a.hash != b.hash ? a.hash < b.hash
+                            : std::tie(a.tensor->name, a.tensor) < std::tie(b.tensor->name, b.tensor);
+  });
+  for (size_t i = 1; i < by_name.size(); ++i) {
+    const TensorInfo& first = *by_name[i - 1].tensor;
+    const TensorInfo& second = *by_name[i].tensor;
+    if (by_name[i - 1].hash != by_name[i].hash || first.name != second.name) continue;
+    const char* file = contents.files[first.shard].name();
+    if (first.shard == second.shard)
+      refuse_damaged(file, fmt::format("it has the tensor {} twice", quote(first.name)));
+    refuse(ErrorCode::InvalidFormat,
+           "the tensor {} is in both '{}' and '{}': give one model's files, each once", quote(first.name),
+           file, contents.files[second.shard].name());
+  }
+}
+
 }  // namespace
+
+const TensorInfo* Contents::find(std::string_view name) const {
+  const size_t hash = hash_of(name);
+  const auto found = std::partition_point(by_name.begin(), by_name.end(), [&](const Entry& entry) {
+    return entry.hash != hash ? entry.hash < hash : entry.tensor->name < name;
+  });
+  return found != by_name.end() && found->tensor->name == name ? found->tensor : nullptr;
+}
 
 uint64_t split_count(const Header& header) {
   return std::max<uint64_t>(split_field(header, "split.count").value_or(1), 1);
@@ -74,24 +107,19 @@ std::shared_ptr<const Contents> Contents::join(std::vector<Shard> shards) {
   }
   if (contents->format == CheckpointFormat::Gguf) order_splits(shards, count);
 
-  contents->tensors.reserve(count);  // So that the names stay where they are.
-  contents->by_name.reserve(count);
   for (auto& [file, header] : shards) {
+    for (TensorInfo& tensor : header.tensors) tensor.shard = contents->files.size();
     contents->files.push_back(file);
     contents->metadata.merge(header.metadata);
     contents->warnings.insert(contents->warnings.end(), header.warnings.begin(), header.warnings.end());
-    for (TensorInfo& described : header.tensors) {
-      TensorInfo& tensor = contents->tensors.emplace_back(std::move(described));
-      tensor.shard = contents->files.size() - 1;
-      const auto [entry, is_new] = contents->by_name.try_emplace(tensor.name, &tensor);
-      if (is_new) continue;
-      if (entry->second->shard == tensor.shard)
-        refuse_damaged(file.name(), fmt::format("it has the tensor {} twice", quote(tensor.name)));
-      refuse(ErrorCode::InvalidFormat,
-             "the tensor {} is in both '{}' and '{}': give one model's files, each once", quote(tensor.name),
-             contents->files[entry->second->shard].name(), file.name());
+    if (contents->tensors.empty()) {
+      contents->tensors = std::move(header.tensors);
+      contents->tensors.reserve(count);
+    } else {
+      std::move(header.tensors.begin(), header.tensors.end(), std::back_inserter(contents->tensors));
     }
   }
+  index_names(*contents);
   return contents;
 }
 

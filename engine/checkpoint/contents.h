@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "header.h"
@@ -16,13 +15,20 @@ struct Shard {
 
 // What lies behind a Checkpoint.
 struct Contents {
+  struct Entry {
+    size_t hash;
+    const TensorInfo* tensor;
+  };
+
   // Refuses shards that aren't one model, or not all of it. There is one at least.
   static std::shared_ptr<const Contents> join(std::vector<Shard> shards);
+
+  const TensorInfo* find(std::string_view name) const;
 
   CheckpointFormat format = CheckpointFormat::Safetensors;
   std::vector<File> files;
   std::vector<TensorInfo> tensors;
-  std::unordered_map<std::string_view, const TensorInfo*> by_name;
+  std::vector<Entry> by_name;  // Sorted by hash, and then by name.
   Metadata metadata;
   std::vector<std::string> warnings;
 };

@@ -16,10 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_pickle_name(std::string_view name) {
-  return name.ends_with(".bin") || name.ends_with(".pt") || name.ends_with(".pth") || name.ends_with(".ckpt");
-}
-
 // A download in progress starts as a model does.
 bool is_partial_name(std::string_view name) {
   return name.ends_with(".part") || name.ends_with(".partial") || name.ends_with(".incomplete") ||
@@ -46,8 +42,8 @@ struct Survey {
       shards.insert(name);
     } else if (!index.empty() || (named_as_index && name.find("safetensors") != std::string::npos)) {
       indexes[name] = std::move(index);
-    } else if (is_pickle_name(name)) {
-      pickles.insert(name);
+    } else if (std::error_code ignored; kind && is_foreign_name(name)) {
+      largest_foreign = std::max(largest_foreign, {fs::file_size(path, ignored), path});
     }
   }
 
@@ -55,10 +51,10 @@ struct Survey {
     std::vector<std::string> found;
     std::set<std::string> unclaimed = shards;
     for (const auto& [name, index] : indexes) {
-      const auto is_pickle = [&](const auto& listed) {
-        return is_pickle_name(listed.first) && !shards.contains(listed.first);
+      const auto is_foreign = [&](const auto& listed) {
+        return is_foreign_name(listed.first) && !shards.contains(listed.first);
       };
-      if (std::any_of(index.begin(), index.end(), is_pickle)) continue;
+      if (std::any_of(index.begin(), index.end(), is_foreign)) continue;
       if (index.empty()) return {name};  // It is broken, so nothing says which shards are its own.
       found.push_back(name);
       for (const auto& listed : index) unclaimed.erase(listed.first);
@@ -66,44 +62,68 @@ struct Survey {
     std::set<std::string> families;
     for (const std::string& name : unclaimed) {
       const std::optional<NumberedName> numbered = NumberedName::from(name);
-      if (!numbered || families.insert(numbered->part(1)).second) found.push_back(name);
+      if (!numbered || families.insert(numbered->before + numbered->after).second) found.push_back(name);
     }
     return found;
   }
 
   std::set<std::string> shards;
   std::map<std::string, Index> indexes;
-  std::set<std::string> pickles;
+  std::pair<uintmax_t, std::string> largest_foreign;
 };
+
+std::vector<fs::directory_entry> list(const fs::path& folder, std::error_code& error) {
+  std::vector<fs::directory_entry> entries;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.starts_with('.') && !is_partial_name(name)) entries.push_back(*entry);
+  }
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+// By the names of their files alone.
+std::vector<std::string> subfolders_with_models(const std::vector<fs::directory_entry>& entries) {
+  std::vector<std::string> found;
+  for (const fs::directory_entry& entry : entries) {
+    std::error_code ignored;
+    const std::vector<fs::directory_entry> inner = list(entry.path(), ignored);
+    const auto is_model = [](const fs::directory_entry& file) {
+      return file.path().extension() == ".safetensors" || file.path().extension() == ".gguf";
+    };
+    if (std::any_of(inner.begin(), inner.end(), is_model))
+      found.push_back(entry.path().filename().native() + "/");
+  }
+  return found;
+}
+
+[[noreturn]] void ask_for_one(const fs::path& folder, const std::vector<std::string>& models,
+                              std::string_view what) {
+  refuse(ErrorCode::InvalidArgument, "the folder '{}' holds {} ('{}'): name one of them", folder.native(),
+         what, fmt::format("{}", fmt::join(models, "', '")));
+}
 
 }  // namespace
 
 fs::path find_model(Engine& engine, const fs::path& folder) {
-  Survey survey;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    std::error_code ignored;
-    if (!name.starts_with('.') && !is_partial_name(name) && !entry->is_directory(ignored))
-      survey.add(engine, entry->path());
-  }
+  const std::vector<fs::directory_entry> entries = list(folder, error);
   if (error) {
     refuse(error == std::errc::permission_denied ? ErrorCode::PermissionDenied : ErrorCode::Io,
            "can't list the folder '{}' ({}): name the model's file in it", folder.native(), error.message());
   }
+  Survey survey;
+  for (const fs::directory_entry& entry : entries) {
+    if (!entry.is_directory(error)) survey.add(engine, entry.path());
+  }
   const std::vector<std::string> models = survey.models();
   if (models.size() == 1) return folder / models.front();
-  if (models.size() > 1) {
-    refuse(ErrorCode::InvalidArgument, "the folder '{}' holds {} models ('{}'): name one of them",
-           folder.native(), models.size(), fmt::format("{}", fmt::join(models, "', '")));
-  }
-  if (!survey.pickles.empty()) {
-    refuse(ErrorCode::InvalidFormat,
-           "the folder '{}' holds no safetensors or GGUF file, and by its name '{}' is a PyTorch pickle: "
-           "convert it to safetensors",
-           folder.native(), *survey.pickles.begin());
-  }
+  if (models.size() > 1) ask_for_one(folder, models, fmt::format("{} models", models.size()));
+  if (const auto inner = subfolders_with_models(entries); !inner.empty())
+    ask_for_one(folder, inner, "models only in subfolders");
+  if (!survey.largest_foreign.second.empty())
+    return survey.largest_foreign.second;  // Opening it tells what it is.
   refuse(
       ErrorCode::NotFound,
       "the folder '{}' holds no safetensors or GGUF file: name the folder that does, or finish the download",

@@ -10,8 +10,6 @@
 namespace weightlift::checkpoint {
 namespace {
 
-enum class ValueType : uint32_t { U8, I8, U16, I16, U32, I32, F32, Bool, String, Array, U64, I64, F64 };
-
 class GgufReader {
  public:
   explicit GgufReader(Prefix& file) : file_(file) {}
@@ -38,33 +36,33 @@ class GgufReader {
     values_left_ -= count;
   }
 
-  MetadataValue value(ValueType type, uint64_t depth) {  // NOLINT(misc-no-recursion): to kMostNesting.
+  MetadataValue value(MetadataType type, uint64_t depth) {  // NOLINT(misc-no-recursion): to kMostNesting.
     switch (type) {
-      case ValueType::U8:
-        return {uint64_t{number<uint8_t>()}};
-      case ValueType::U16:
-        return {uint64_t{number<uint16_t>()}};
-      case ValueType::U32:
-        return {uint64_t{number<uint32_t>()}};
-      case ValueType::U64:
-        return {number<uint64_t>()};
-      case ValueType::I8:
-        return {int64_t{number<int8_t>()}};
-      case ValueType::I16:
-        return {int64_t{number<int16_t>()}};
-      case ValueType::I32:
-        return {int64_t{number<int32_t>()}};
-      case ValueType::I64:
-        return {number<int64_t>()};
-      case ValueType::F32:
-        return {double{std::bit_cast<float>(number<uint32_t>())}};
-      case ValueType::F64:
-        return {std::bit_cast<double>(number<uint64_t>())};
-      case ValueType::Bool:
-        return {number<uint8_t>() != 0};
-      case ValueType::String:
-        return {string()};
-      case ValueType::Array:
+      case MetadataType::U8:
+        return {uint64_t{number<uint8_t>()}, type};
+      case MetadataType::U16:
+        return {uint64_t{number<uint16_t>()}, type};
+      case MetadataType::U32:
+        return {uint64_t{number<uint32_t>()}, type};
+      case MetadataType::U64:
+        return {number<uint64_t>(), type};
+      case MetadataType::I8:
+        return {int64_t{number<int8_t>()}, type};
+      case MetadataType::I16:
+        return {int64_t{number<int16_t>()}, type};
+      case MetadataType::I32:
+        return {int64_t{number<int32_t>()}, type};
+      case MetadataType::I64:
+        return {number<int64_t>(), type};
+      case MetadataType::F32:
+        return {double{std::bit_cast<float>(number<uint32_t>())}, type};
+      case MetadataType::F64:
+        return {std::bit_cast<double>(number<uint64_t>()), type};
+      case MetadataType::Bool:
+        return {number<uint8_t>() != 0, type};
+      case MetadataType::String:
+        return {string(), type};
+      case MetadataType::Array:
         return array(depth + 1);
     }
     refuse_damaged(file_.name(), fmt::format("its metadata has the unknown type {} before offset {}",
@@ -74,12 +72,13 @@ class GgufReader {
  private:
   MetadataValue array(uint64_t depth) {  // NOLINT(misc-no-recursion)
     if (depth > kMostNesting) refuse_over_limit(file_.name(), "levels of nesting", kMostNesting);
-    const auto type = number<ValueType>();
+    const auto type = number<MetadataType>();
     const auto count = number<uint64_t>();
     allow_values(count);
+    if (type > MetadataType::F64) return value(type, depth);  // Which refuses it, even with no elements.
     std::vector<MetadataValue> values;
     while (values.size() < count) values.push_back(value(type, depth));
-    return {std::move(values)};
+    return {std::move(values), type};
   }
 
   Prefix& file_;
@@ -132,23 +131,57 @@ bool read_gguf_tensor(TensorInfo& tensor, GgufReader& reader, const Prefix& file
   return false;
 }
 
-// Each runs to the next tensor or to the end, and has a byte at least, so that faults still show.
-void size_by_offsets(Header& header, const std::vector<size_t>& unsized, uint64_t data_bytes,
-                     const Prefix& file) {
+// Each runs to the next tensor, or to the end. That the last is whole can only be estimated: it needs a bit
+// for each element, and as many as others of its type have.
+void size_by_offsets(Header& header, const std::vector<size_t>& unsized, uint64_t data_start,
+                     uint64_t alignment, const Prefix& file) {
   std::vector<uint64_t> starts;
   starts.reserve(header.tensors.size());
   for (const TensorInfo& tensor : header.tensors) starts.push_back(tensor.offset);
   std::sort(starts.begin(), starts.end());
+  std::map<std::string_view, double> least_bytes_per_element;
+  std::vector<TensorInfo*> at_the_end;
   for (const size_t index : unsized) {
     TensorInfo& tensor = header.tensors[index];
     const auto next = std::upper_bound(starts.begin(), starts.end(), tensor.offset);
-    const uint64_t end = next != starts.end() ? *next : data_bytes;
-    tensor.bytes = end > tensor.offset ? end - tensor.offset : 1;
+    if (next == starts.end()) {
+      at_the_end.push_back(&tensor);
+      continue;
+    }
+    tensor.bytes = *next - tensor.offset;
+    const double least = static_cast<double>(tensor.bytes - std::min(tensor.bytes, alignment)) /
+                         static_cast<double>(count_elements(file, tensor));
+    double& of_type = least_bytes_per_element.try_emplace(tensor.dtype, least).first->second;
+    of_type = std::max(of_type, least);
+  }
+  for (TensorInfo* tensor : at_the_end) {
+    const double least = std::max(least_bytes_per_element[tensor->dtype], 1.0 / 8) *
+                         static_cast<double>(count_elements(file, *tensor));
+    const uint64_t bytes = static_cast<uint64_t>(std::clamp(least, 1.0, 0x1p62));
+    const uint64_t needed = data_start + std::min<uint64_t>(tensor->offset, uint64_t{1} << 62U) + bytes;
+    if (needed > file.file_size()) refuse_cut_short(file.name(), file.file_size(), needed, /*at_least=*/true);
+    tensor->bytes = file.file_size() - data_start - tensor->offset;
   }
   header.warnings.push_back(
       fmt::format("'{}' has tensors of a type that is unknown here, such as {}: their sizes come from the "
-                  "offsets, and include any padding.",
-                  file.name(), header.tensors[unsized.front()].dtype));
+                  "offsets, and include any padding{}.",
+                  file.name(), header.tensors[unsized.front()].dtype,
+                  at_the_end.empty() ? "" : ", so a few bytes missing at the end would not show"));
+}
+
+// Forks have given a type's number to blocks of another size. Then the tensor would be cut short in silence.
+void check_block_sizes(const Header& header, uint64_t alignment, const Prefix& file) {
+  for (size_t i = 1; i < header.tensors.size(); ++i) {
+    const TensorInfo& tensor = header.tensors[i - 1];
+    const uint64_t room = header.tensors[i].offset - tensor.offset;
+    if (tensor.bytes == 0 || room < tensor.bytes + alignment) continue;
+    const Dtype* dtype = find_dtype(CheckpointFormat::Gguf, tensor.dtype);
+    if (dtype != nullptr && dtype->block_elements > 1) {
+      refuse_tensor(
+          file, tensor,
+          fmt::format("takes up {} bytes, and its shape of {} needs {}", room, tensor.dtype, tensor.bytes));
+    }
+  }
 }
 
 }  // namespace
@@ -166,7 +199,7 @@ Header parse_gguf(Prefix& file) {
   while (header.metadata.size() < key_count) {
     const auto [entry, is_new] = header.metadata.try_emplace(reader.string());
     if (!is_new) refuse_damaged(file.name(), fmt::format("it has the key {} twice", quote(entry->first)));
-    entry->second = reader.value(reader.number<ValueType>(), 0);
+    entry->second = reader.value(reader.number<MetadataType>(), 0);
   }
   std::vector<size_t> unsized;
   for (size_t index = 0; index < tensor_count; ++index) {
@@ -174,9 +207,9 @@ Header parse_gguf(Prefix& file) {
   }
   const uint64_t alignment = data_alignment(header.metadata, file);
   const uint64_t data_start = (reader.position() + alignment - 1) / alignment * alignment;
-  if (!unsized.empty())
-    size_by_offsets(header, unsized, file.file_size() - std::min(data_start, file.file_size()), file);
+  if (!unsized.empty()) size_by_offsets(header, unsized, data_start, alignment, file);
   check_extents(header, file, data_start, alignment);
+  check_block_sizes(header, alignment, file);
   return header;
 }
 

@@ -65,7 +65,7 @@ void check_extents(Header& header, const Prefix& file, uint64_t data_start, uint
     previous = &tensor;
   }
   const uint64_t size = file.file_size();
-  if (needed > size && !tensors.empty()) refuse_cut_short(file.name(), size, needed, /*in_header=*/false);
+  if (needed > size && !tensors.empty()) refuse_cut_short(file.name(), size, needed, /*at_least=*/false);
   const uint64_t padded = (needed + padded_to - 1) / padded_to * padded_to;
   if (size > padded) {
     header.warnings.push_back(fmt::format("'{}' has {} extra {} after its last tensor.", file.name(),

@@ -13,7 +13,7 @@ Prefix::Prefix(std::string name, std::string content)
     : name_(std::move(name)), file_size_(content.size()), bytes_(std::move(content)) {}
 
 void Prefix::read_to(uint64_t size) {
-  if (size > file_size_) refuse_cut_short(name_, file_size_, size, /*in_header=*/true);
+  if (size > file_size_) refuse_cut_short(name_, file_size_, size, /*at_least=*/true);
   // Doubling keeps a long header to a few reads, and whole blocks keep it out of the page cache.
   constexpr uint64_t kStep = 64 << 10;
   const size_t held = bytes_.size();

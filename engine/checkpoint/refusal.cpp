@@ -10,12 +10,12 @@ void refuse_damaged(std::string_view file, std::string_view cause) {
   refuse(ErrorCode::InvalidFormat, "'{}' is damaged, because {}: download or export it again", file, cause);
 }
 
-void refuse_cut_short(std::string_view file, uint64_t size, uint64_t needed, bool in_header) {
+void refuse_cut_short(std::string_view file, uint64_t size, uint64_t needed, bool at_least) {
   const uint64_t missing = needed - size;
-  refuse(ErrorCode::Truncated,
-         "'{}' is cut short{} {} {} missing after its {}: finish the download, or download it again", file,
-         in_header ? " inside its header, with at least" : ", with", missing, missing == 1 ? "byte" : "bytes",
-         size);
+  refuse(ErrorCode::Truncated, "'{}' is cut short, with {}{} {} missing after its {}: {}", file,
+         at_least ? "at least " : "", missing, missing == 1 ? "byte" : "bytes", size,
+         file.find(".part1of") != std::string_view::npos ? "join its parts with cat"
+                                                         : "finish the download, or download it again");
 }
 
 void refuse_over_limit(std::string_view file, std::string_view what, uint64_t limit) {
@@ -27,7 +27,10 @@ void refuse_over_limit(std::string_view file, std::string_view what, uint64_t li
 std::string quote(std::string_view text) {
   constexpr size_t kLongest = 200;
   std::string quoted = "'";
-  for (const char byte : text.substr(0, kLongest)) quoted += byte != 0 ? std::string_view(&byte, 1) : "\\x00";
+  for (const char byte : text.substr(0, kLongest)) {
+    const auto code = static_cast<unsigned char>(byte);
+    quoted += code >= 0x20 ? std::string(1, byte) : fmt::format("\\x{:02x}", code);
+  }
   return quoted + (text.size() > kLongest ? "...'" : "'");
 }
 

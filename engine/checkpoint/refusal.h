@@ -33,7 +33,7 @@ template <typename... Arguments>
 
 // `cause` is a clause.
 [[noreturn]] void refuse_damaged(std::string_view file, std::string_view cause);
-[[noreturn]] void refuse_cut_short(std::string_view file, uint64_t size, uint64_t needed, bool in_header);
+[[noreturn]] void refuse_cut_short(std::string_view file, uint64_t size, uint64_t needed, bool at_least);
 [[noreturn]] void refuse_over_limit(std::string_view file, std::string_view what, uint64_t limit);
 
 // Text from a file, in quotes, and short enough for a message.

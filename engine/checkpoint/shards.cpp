@@ -1,5 +1,6 @@
 #include "shards.h"
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include "index.h"
@@ -13,6 +14,12 @@ namespace {
 Shard read_expected_shard(Engine& engine, const std::string& path, const char* owner) {
   const Result<File> file = File::open(path);
   if (!file && file.error().code() == ErrorCode::NotFound) {
+    if (is_pickle_name(path)) {
+      refuse(ErrorCode::InvalidFormat,
+             "'{}' lists PyTorch pickles such as '{}', which have no table of tensors to read: get the model "
+             "as safetensors",
+             owner, path);
+    }
     refuse(ErrorCode::NotFound, "the shard '{}' is missing, and '{}' needs it: download it into that folder",
            path, owner);
   }
@@ -64,22 +71,27 @@ std::vector<Shard> read_indexed(Engine& engine, const Index& index, const std::f
 }  // namespace
 
 std::optional<NumberedName> NumberedName::from(const std::string& path) {
-  constexpr size_t kDigits = 5;
+  constexpr const char* kDigits = "0123456789";
+  constexpr size_t kMostDigits = 9;
   const size_t of = path.rfind("-of-");
-  const auto digits_at = [&](size_t at) {
-    return at + kDigits <= path.size() &&
-           std::min(path.find_first_not_of("0123456789", at), path.size()) == at + kDigits;
-  };
-  if (of == std::string::npos || of < kDigits || !digits_at(of - kDigits) || !digits_at(of + 4) ||
-      path.find('/', of) != std::string::npos) {
-    return std::nullopt;
-  }
-  return NumberedName{path.substr(0, of - kDigits), std::stoull(path.substr(of + 4, kDigits)),
-                      path.substr(of)};
+  if (of == std::string::npos || of == 0 || path.find('/', of) != std::string::npos) return std::nullopt;
+  const size_t start = path.find_last_not_of(kDigits, of - 1) + 1;
+  const size_t count_digits = std::min(path.find_first_not_of(kDigits, of + 4), path.size()) - (of + 4);
+  if (start == of || count_digits == 0 || count_digits > kMostDigits) return std::nullopt;
+  return NumberedName{path.substr(0, start), path[start] == '0' ? of - start : 1,
+                      std::stoull(path.substr(of + 4, count_digits)), path.substr(of)};
 }
 
 std::string NumberedName::part(uint64_t number) const {
-  return fmt::format("{}{:05}{}", before, number, after);
+  return fmt::format("{}{:0{}}{}", before, number, digits, after);
+}
+
+bool is_pickle_name(std::string_view name) {
+  return name.ends_with(".bin") || name.ends_with(".pt") || name.ends_with(".pth") || name.ends_with(".ckpt");
+}
+
+bool is_foreign_name(std::string_view name) {
+  return is_pickle_name(name) || name.ends_with(".h5") || name.ends_with(".msgpack");
 }
 
 Shard read_shard(Engine& engine, const File& file) {
@@ -100,13 +112,16 @@ std::vector<Shard> read_shards(Engine& engine, const std::filesystem::path& path
                           ? split_count(shards.front().header) > 1
                           : by_name;
   if (!name || !splits) return shards;
-  // Some writers count from 0.
+  // Some writers count from 0, and of those some end at the count and some before it.
   const uint64_t first = path == name->part(0) ? 0 : 1;
   std::error_code ignored;
-  const uint64_t last = first == 0 && !std::filesystem::exists(name->part(name->count), ignored)
-                            ? name->count - 1
-                            : name->count;
-  for (uint64_t number = first; number <= last && name->count > 0; ++number) {
+  const bool ends_early =
+      first == 0 && name->count > 0 && !std::filesystem::exists(name->part(name->count), ignored);
+  if (ends_early) {
+    shards.front().header.warnings.push_back(
+        fmt::format("With no index, nothing tells whether '{}' should exist too.", name->part(name->count)));
+  }
+  for (uint64_t number = first; number <= name->count - (ends_early ? 1 : 0); ++number) {
     if (path != name->part(number))
       shards.push_back(read_expected_shard(engine, name->part(number), file.name()));
   }

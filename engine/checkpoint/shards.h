@@ -9,16 +9,20 @@
 
 namespace weightlift::checkpoint {
 
-// A name such as model-00002-of-00005.gguf.
+// A name such as model-00002-of-00005.gguf, with any number of digits.
 struct NumberedName {
   static std::optional<NumberedName> from(const std::string& path);
-  // The name of another part, counting from 1.
   std::string part(uint64_t number) const;
 
   std::string before;  // The first number.
+  size_t digits;
   uint64_t count;
   std::string after;
 };
+
+// Whether a name is that of weights in a format that we don't read.
+bool is_pickle_name(std::string_view name);
+bool is_foreign_name(std::string_view name);
 
 Shard read_shard(Engine& engine, const File& file);
 

@@ -20,7 +20,8 @@ std::string as_text(std::string_view start) {
   if (start.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) std::erase(text.erase(0, 2), '\0');
   const auto is_control = [](char byte) {
-    return static_cast<unsigned char>(byte) < 0x20 && kSpace.find(byte) == std::string_view::npos;
+    return static_cast<unsigned char>(byte) < 0x20 && byte != '\x1b' &&
+           kSpace.find(byte) == std::string_view::npos;
   };
   if (std::any_of(text.begin(), text.end(), is_control)) return {};
   return text.erase(0, text.find_first_not_of(kSpace));
@@ -85,7 +86,7 @@ std::string explain(std::string_view start) {
 
 FileKind sniff(Prefix& file) {
   const std::string_view start = start_of(file);
-  if (start.starts_with("GGUF")) return FileKind::Gguf;
+  if (start.starts_with("GGUF") && (start.size() < 8 || as_text(start).empty())) return FileKind::Gguf;
   if (as_text(start).starts_with('{')) return FileKind::Json;
   return starts_as_safetensors(start) ? FileKind::Safetensors : FileKind::Other;
 }
@@ -94,7 +95,7 @@ void refuse_impostor(Prefix& file) {
   const std::string_view start = start_of(file);
   if (start.empty()) refuse(ErrorCode::Truncated, "'{}' is empty: download it again", file.name());
   if (start.size() < 8 && (start.size() < 3 || as_text(start).empty() || start == "GGU")) {
-    refuse_cut_short(file.name(), start.size(), 8, /*in_header=*/true);
+    refuse_cut_short(file.name(), start.size(), 8, /*at_least=*/true);
   }
   refuse(ErrorCode::InvalidFormat, "'{}' looks like {}", file.name(), explain(start));
 }

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <optional>
 
 #include <weightlift/checkpoint.h>
@@ -11,21 +12,11 @@ using checkpoint::catch_refusal;
 using checkpoint::or_refuse;
 
 struct checkpoint::LoadState {
-  // The load keeps every tensor's memory alive, so it goes as soon as it has nothing more to tell.
-  void retire() {
-    outcome = load->wait();
-    progress = load->progress();
-    load.reset();
-  }
-
   std::vector<Tensor> tensors;
   std::vector<size_t> reads_left;  // For each tensor.
   std::vector<size_t> owners;      // The tensor of each read.
-  size_t handed_over = 0;
-  std::optional<Load> load;
-  Fence fence = Fence::signaled();
-  Result<Report> outcome = Report();  // These two are for when the load has gone.
-  Progress progress;
+  std::atomic<size_t> handed_over = 0;
+  std::optional<Load> load;  // Set before there is a handle.
 };
 
 TensorLoad::TensorLoad(std::unique_ptr<checkpoint::LoadState> state) noexcept : state_(std::move(state)) {}
@@ -38,37 +29,32 @@ Result<NextTensor> TensorLoad::next(std::chrono::milliseconds timeout) noexcept 
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   checkpoint::LoadState& state = *state_;
-  while (state.load) {
+  while (true) {
     const Next found = state.load->next(std::max(timeout, milliseconds(0)) -
                                         std::chrono::floor<milliseconds>(Clock::now() - start));
     if (found.kind == Next::Kind::Timeout) return NextTensor{NextTensor::Kind::Timeout, {}};
-    if (found.kind == Next::Kind::End) {
-      state.retire();
-    } else if (const size_t owner = state.owners[found.index]; --state.reads_left[owner] == 0) {
+    if (found.kind == Next::Kind::End) break;
+    if (const size_t owner = state.owners[found.index]; --state.reads_left[owner] == 0) {
       ++state.handed_over;
       return NextTensor{NextTensor::Kind::Tensor, std::move(state.tensors[owner])};
     }
   }
-  if (!state.outcome) return state.outcome.error();
+  if (const Result<Report> outcome = wait(); !outcome) return outcome.error();
   return NextTensor();
 }
 
-Result<Report> TensorLoad::wait() const noexcept {
-  return state_->load ? state_->load->wait() : catch_refusal([&] { return or_refuse(state_->outcome); });
-}
+Result<Report> TensorLoad::wait() const noexcept { return state_->load->wait(); }
 
 Progress TensorLoad::progress() const noexcept {
-  Progress progress = state_->load ? state_->load->progress() : state_->progress;
-  progress.reads_done = state_->handed_over;
-  progress.reads_total = state_->tensors.size();
+  Progress progress = state_->load->progress();
+  progress.reads_done = state_->handed_over.load();
+  progress.reads_total = state_->reads_left.size();
   return progress;
 }
 
-void TensorLoad::cancel() noexcept {
-  if (state_->load) state_->load->cancel();
-}
+void TensorLoad::cancel() noexcept { state_->load->cancel(); }
 
-Fence TensorLoad::fence() const noexcept { return state_->fence; }
+Fence TensorLoad::fence() const noexcept { return state_->load->fence(); }
 
 Result<TensorLayout> Checkpoint::lay_out(const std::vector<TensorRequest>& requests,
                                          uint64_t alignment) const noexcept {
@@ -99,7 +85,7 @@ Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRe
                                 given ? Buffer() : std::move(buffers[i])});
     }
     state->load = or_refuse(engine.submit(reads, options.load));
-    state->fence = state->load->fence();
+
     return TensorLoad(std::move(state));
   });
 }

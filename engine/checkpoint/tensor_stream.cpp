@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <deque>
+#include <mutex>
 #include <optional>
 
 #include <weightlift/checkpoint.h>
@@ -19,6 +20,10 @@ struct checkpoint::StreamState {
     std::optional<TensorLoad> load;  // Until it has ended.
     std::vector<Tensor> tensors{};
   };
+
+  StreamState(const Checkpoint& from, Engine& on, std::vector<TensorRequest> wanted, uint64_t bytes,
+              TensorOptions how)
+      : source(from), engine(&on), requests(std::move(wanted)), budget(bytes), options(std::move(how)) {}
 
   // `on_demand` lets a tensor that is over the budget start.
   void read_ahead(bool on_demand) {
@@ -63,12 +68,18 @@ struct checkpoint::StreamState {
   }
 
   NextTensor next(std::chrono::milliseconds timeout) {
+    std::unique_lock lock(mutex);
+    if (cancelled) refuse(ErrorCode::Cancelled, "the stream was cancelled");
     if (groups.empty()) read_ahead(/*on_demand=*/true);
     if (groups.empty()) return {};
     Group& group = groups.front();
-    if (group.load && group.load->fence().wait(timeout) == FenceState::Active)
-      return {NextTensor::Kind::Timeout, {}};
-    if (group.load) collect(group);
+    if (group.load) {
+      lock.unlock();
+      if (group.load->fence().wait(timeout) == FenceState::Active) return {NextTensor::Kind::Timeout, {}};
+      lock.lock();
+      if (cancelled) refuse(ErrorCode::Cancelled, "the stream was cancelled");
+      collect(group);
+    }
 
     Tensor tensor = std::move(group.tensors.back());
     tensor.request = handed_over++;
@@ -95,7 +106,9 @@ struct checkpoint::StreamState {
   uint64_t budget;
   TensorOptions options;
   std::vector<uint64_t> rooms{};  // What each request counts for.
-  std::deque<Group> groups{};
+  std::mutex mutex;               // For changing the next two, and for cancel().
+  bool cancelled = false;
+  std::deque<Group> groups;
   uint64_t held = 0;
   size_t started = 0;
   size_t handed_over = 0;
@@ -115,9 +128,17 @@ Result<NextTensor> TensorStream::next(std::chrono::milliseconds timeout) noexcep
   Result<NextTensor> found = catch_refusal([&] { return state_->next(timeout); });
   if (!found) {
     state_->failure = found.error();
-    state_->groups.clear();
+    cancel();
   }
   return found;
+}
+
+void TensorStream::cancel() noexcept {
+  const std::lock_guard lock(state_->mutex);
+  state_->cancelled = true;
+  for (checkpoint::StreamState::Group& group : state_->groups) {
+    if (group.load) group.load->cancel();
+  }
 }
 
 const Report& TensorStream::report() const noexcept { return state_->report; }
@@ -125,8 +146,7 @@ const Report& TensorStream::report() const noexcept { return state_->report; }
 Result<TensorStream> Checkpoint::stream(Engine& engine, const std::vector<TensorRequest>& requests,
                                         uint64_t budget_bytes, const TensorOptions& options) const noexcept {
   return catch_refusal([&] {
-    auto state = std::make_unique<checkpoint::StreamState>(
-        checkpoint::StreamState{*this, &engine, requests, budget_bytes, options});
+    auto state = std::make_unique<checkpoint::StreamState>(*this, engine, requests, budget_bytes, options);
     for (const checkpoint::Part& part : checkpoint::parts_of(*this, requests, options))
       state->rooms.push_back(part.most_room());
     for (const TensorRequest& request : requests) {

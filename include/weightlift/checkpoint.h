@@ -27,9 +27,14 @@ struct Contents;
 /// Later releases may add formats at the end.
 enum class CheckpointFormat { Safetensors, Gguf };
 
-/// For safetensors, always a string. GGUF's numbers are widened, and keep their signedness.
+/// The types that GGUF stores, with its numbers.
+enum class MetadataType : uint32_t { U8, I8, U16, I16, U32, I32, F32, Bool, String, Array, U64, I64, F64 };
+
+/// For safetensors, always a string. Numbers are widened, and keep their signedness.
 struct MetadataValue {  // NOLINT(misc-no-recursion)
   std::variant<std::string, bool, int64_t, uint64_t, double, std::vector<MetadataValue>> value;
+  /// What the file stores it as; for an array, its elements.
+  MetadataType type = MetadataType::String;
 };
 using Metadata = std::map<std::string, MetadataValue, std::less<>>;
 
@@ -71,11 +76,12 @@ class Checkpoint {
   const TensorInfo* find(std::string_view name) const noexcept;
   /// Of all the shards. Where they differ, the first counts.
   const Metadata& metadata() const noexcept;
-  /// A sentence for each oddity that didn't stop it, such as bytes after the last tensor. For people.
+  /// A sentence for each oddity that didn't stop it, such as bytes after the last tensor. For people, like
+  /// Error::message(), and to be escaped as that is.
   const std::vector<std::string>& warnings() const noexcept;
 
-  /// Requests for the tensors whose names match a shell pattern (`*`, `?`, `[...]`) or equal it, in the order
-  /// of tensors(). There may be none.
+  /// A request for the tensor of that very name, or else for each whose name matches it as a shell pattern
+  /// (`*`, `?`, `[...]`), in the order of tensors(). There may be none.
   Result<std::vector<TensorRequest>> select(std::string_view pattern = "*") const noexcept;
 
   /// Loads the requests as one batch, and waits. Those with no destination share one new allocation, laid out

@@ -34,8 +34,9 @@ struct Next {
   size_t index = 0;
 };
 
-/// One batch in flight. It keeps its files and buffers alive, and may outlive its engine. Its calls are safe
-/// from several threads at once. One that was moved from may only be assigned to or destroyed.
+/// One batch in flight. It keeps its files alive, and each buffer until next() has named all the reads into
+/// it. It may outlive its engine. Its calls are safe from several threads at once. One that was moved from
+/// may only be assigned to or destroyed.
 ///
 /// The load has ended once its fence is Signaled or Error. From then on nothing writes to its destinations,
 /// or calls its sinks or observer. After a failure, reads that next() doesn't name hold unspecified bytes.

@@ -43,12 +43,12 @@ struct TensorRequest {
   /// One at most for each dimension. The part arrives packed, in row-major order. A slice that would cut a
   /// quantised block or a byte is refused, as is any of a dtype that we don't know.
   std::vector<Slice> slices{};
-  /// Without one, it gets memory of its own.
+  /// Without one, it gets memory of its own. With one, its alignment is your affair.
   std::optional<Destination> destination{};
 };
 
 struct TensorOptions {
-  /// A power of two for each tensor's address to be a multiple of, beyond what its dtype needs; or 0. A
+  /// A power of two for each new buffer's address to be a multiple of, beyond what its dtype needs; or 0. A
   /// tensor whose offset in the file is not such a multiple costs a copy.
   uint64_t alignment = 0;
   /// It may have no observer.
@@ -61,7 +61,8 @@ struct Tensor {
   std::string name;
   std::string dtype;
   std::vector<uint64_t> shape;  ///< After slicing.
-  /// Its bytes, to keep or free apart from any other tensor's. Empty if the request gave a destination.
+  /// Its bytes, to keep or free apart from any other tensor's, as the parts of Buffer::split() are. Empty if
+  /// the request gave a destination.
   Buffer buffer;
 };
 

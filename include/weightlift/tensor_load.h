@@ -31,8 +31,8 @@ struct NextTensor {
   Tensor tensor;
 };
 
-/// Tensors in flight as one batch. For one thread at a time; one that was moved from may only be assigned to
-/// or destroyed. Those two cancel the load, and wait until it has ended.
+/// Tensors in flight as one batch. Only one thread at a time may call next(); the rest is safe from any. One
+/// that was moved from may only be assigned to or destroyed. Those two cancel the load, and wait for its end.
 class TensorLoad {
  public:
   TensorLoad(TensorLoad&&) noexcept;
@@ -42,7 +42,6 @@ class TensorLoad {
   TensorLoad& operator=(const TensorLoad&) = delete;
 
   /// Hands each tensor over once, as it completes. If the load fails, its error comes in place of the end.
-  /// The memory of a tensor that is dropped is freed only from then on, or with this handle.
   Result<NextTensor> next(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) noexcept;
 
   /// As for a Load. In the progress, reads are tensors, and done once they have been handed over.
@@ -58,8 +57,8 @@ class TensorLoad {
   std::unique_ptr<checkpoint::LoadState> state_;
 };
 
-/// Whole tensors in the order asked for, read ahead within a budget. Threads and moves are as for a
-/// TensorLoad.
+/// Whole tensors in the order asked for, read ahead within a budget. For one thread at a time, but for
+/// cancel(). Moving and destroying are as for a TensorLoad.
 class TensorStream {
  public:
   TensorStream(TensorStream&&) noexcept;
@@ -70,6 +69,9 @@ class TensorStream {
 
   /// After an error, it only gives that again.
   Result<NextTensor> next(std::chrono::milliseconds timeout = std::chrono::milliseconds::max()) noexcept;
+
+  /// From any thread. Makes next() fail with ErrorCode::Cancelled, also one that is waiting.
+  void cancel() noexcept;
 
   /// For the tensors so far, and a few that came with them. Its `seconds` count from the start, and its other
   /// times stay 0.

@@ -1,4 +1,5 @@
 #include "checkpoint/writers.h"
+#include "support/callbacks.h"
 #include "support/random_batch.h"
 
 namespace weightlift::testing {
@@ -58,6 +59,26 @@ TEST(Slices, OfAnyDimensionsEqualTheElementsPickedOneByOne) {
       ASSERT_EQ(must(load.next()).kind, NextTensor::Kind::End);
     }
   }
+}
+
+TEST(Slices, ThatTakeManyReadsFillACallersDestinationAndNoMore) {
+  const Model model = Model::safetensors({{"t", "F16", {3, 4, 5}, 120}});
+  const std::vector<Slice> slices{{1, 1, 3}, {2, 2, 5}};
+  const std::vector<std::byte> expected = pick(model.data[0], {3, 4, 5}, slices, 2);
+  Guarded memory(expected.size(), 1);
+  Guarded device(expected.size());
+  MemorySink sink;
+  sink.memory = {device.data() - 7, expected.size() + 7};
+  Engine engine = must(Engine::create());
+  EXPECT_TRUE(fails(model.open().load(engine, {{"t", slices, memory.destination().after(1)}}),
+                    ErrorCode::OutOfRange));
+  EXPECT_TRUE(fails(model.open().load(engine, {{"t", slices, Destination(sink, 7).after(UINT64_MAX)}}),
+                    ErrorCode::OutOfRange));
+  EXPECT_TRUE(memory.untouched() && device.untouched());
+  ASSERT_TRUE(
+      model.open().load(engine, {{"t", slices, memory.destination()}, {"t", slices, Destination(sink, 7)}}));
+  EXPECT_TRUE(memory.holds(expected));
+  EXPECT_TRUE(device.holds(expected));
 }
 
 TEST(Slices, ReadLittleMoreThanTheyNeed) {

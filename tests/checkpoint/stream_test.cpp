@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <future>
 #include <thread>
 
 #include "checkpoint/writers.h"
@@ -83,6 +84,16 @@ TEST_P(TensorStreams, TimeOutAndCanBeDroppedMidway) {
   stream = must(checkpoint_.stream(engine, {}, 0));
   EXPECT_EQ(must(stream.next()).kind, NextTensor::Kind::End);
   EXPECT_TRUE(same_bytes(bytes_of(kept.buffer), model_.data[0]));
+}
+
+TEST_P(TensorStreams, CanBeCancelledFromAnotherThread) {
+  Engine engine = make_engine();
+  TensorStream stream =
+      must(checkpoint_.stream(engine, all_, 10 * kBytes, {.load = {.wait_for = {ManualFence().fence}}}));
+  auto waiting = std::async(std::launch::async, [&] { return stream.next(); });
+  EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(10)), std::future_status::timeout);
+  stream.cancel();
+  EXPECT_TRUE(fails(waiting.get(), ErrorCode::Cancelled));
 }
 
 TEST_P(TensorStreams, CheckEveryRequestFirst) {

@@ -3,6 +3,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <fstream>
+#include <map>
 #include <set>
 
 #include "checkpoint/writers.h"
@@ -20,6 +22,13 @@ const std::vector<Written> kMixed{
     {"scalar", "F64", {}, 8}, {"halves", "BF16", {70'001}, 140'002},     {"novel", "Q9", {5}, 7}};
 
 uintptr_t address_of(const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.buffer.data()); }
+
+uint64_t bytes_read_by_this_process() {
+  std::string rchar;
+  uint64_t bytes = 0;
+  EXPECT_TRUE(std::ifstream("/proc/self/io") >> rchar >> bytes);
+  return bytes;
+}
 
 using TensorLoads = OnEachQueue;
 RUN_ON_EACH_QUEUE(TensorLoads);
@@ -53,8 +62,9 @@ TEST_P(TensorLoads, LandInPlaceInAnyOrderOverShardsAndOpeningReadsOnlyHeaders) {
   };
   const Model first = Model::safetensors(layer("a"), 8);
   const Model second = Model::safetensors(layer("b"), 24, 3);
+  const uint64_t before = bytes_read_by_this_process();
   const Checkpoint checkpoint = must(Checkpoint::from_shards({first.file.open(), second.file.open()}));
-  EXPECT_LE(first.file.cached_bytes(), 65536U);
+  EXPECT_LT(bytes_read_by_this_process() - before, 200'000U);
 
   std::vector<TensorRequest> requests = must(checkpoint.select());
   std::reverse(requests.begin(), requests.end());
@@ -94,21 +104,31 @@ TEST_P(TensorLoads, AreHandedOverAsTheyCompleteIntoAnyDestination) {
   EXPECT_EQ(load.fence().state(), FenceState::Signaled);
 }
 
-TEST_P(TensorLoads, EachIsFreedAloneAndOutlivesAllElse) {
+TEST_P(TensorLoads, EachIsFreedAloneEvenDuringTheLoadAndOutlivesAllElse) {
   const Model model = Model::safetensors({{"large", "U8", {8 << 20}, 8 << 20}, {"small", "U8", {100}, 100}});
-  std::vector<Tensor> tensors = [&] {
+  const Model other = Model::safetensors({{"late", "U8", {100}, 100}});
+  std::map<std::string, Tensor> tensors;
+  {
     Engine engine = make_engine();
-    return must(model.open().load(engine, {{"large"}, {"small"}})).tensors;
-  }();
-  std::byte* middle = tensors[0].buffer.data() + (4 << 20) - address_of(tensors[0]) % 65536;
-  const auto is_resident = [&] {
-    unsigned char state = 0;
-    return mincore(middle, 1, &state) == 0 && (state & 1U) != 0;
-  };
-  EXPECT_TRUE(is_resident());
-  tensors[0] = {};
-  EXPECT_FALSE(is_resident());
-  EXPECT_TRUE(same_bytes(bytes_of(tensors[1].buffer), model.data[1]));
+    StalledSink sink(100);
+    TensorLoad load = must(must(Checkpoint::from_shards({model.file.open(), other.file.open()}))
+                               .submit(engine, {{"large"}, {"small"}, {"late", {}, sink}}));
+    while (tensors.size() < 2) {
+      Tensor tensor = must(load.next()).tensor;
+      const std::string name = tensor.name;
+      tensors[name] = std::move(tensor);
+    }
+    std::byte* middle = tensors["large"].buffer.data() + (4 << 20) - address_of(tensors["large"]) % 65536;
+    const auto is_resident = [&] {
+      unsigned char state = 0;
+      return mincore(middle, 1, &state) == 0 && (state & 1U) != 0;
+    };
+    EXPECT_TRUE(is_resident());
+    tensors.erase("large");
+    EXPECT_FALSE(is_resident());
+    sink.release();
+  }
+  EXPECT_TRUE(same_bytes(bytes_of(tensors["small"].buffer), model.data[1]));
 }
 
 TEST_P(TensorLoads, AFailureComesInPlaceOfTheEnd) {
@@ -142,6 +162,19 @@ TEST(TensorRequests, AreAllCheckedFirst) {
   EXPECT_TRUE(fails(Checkpoint::from_shards({}), ErrorCode::InvalidArgument));
   EXPECT_TRUE(fails(Checkpoint::from_shards({model.file.open(), model.file.open()}), ErrorCode::InvalidFormat,
                     {"in both"}));
+}
+
+TEST(Metadata, KeepsItsStoredType) {
+  using namespace std::string_literals;
+  const auto u64 = [](char low) { return low + "\0\0\0\0\0\0\0"s; };
+  const std::string content = "GGUF\3\0\0\0"s + u64(0) + u64(2) + u64(1) + "n\3\0\0\0\xfe\xff"s + u64(1) +
+                              "v\x09\0\0\0\6\0\0\0"s + u64(0);
+  const ScratchFile file(std::as_bytes(std::span(content)));
+  const Metadata metadata = must(Checkpoint::open(file.path())).metadata();
+  EXPECT_EQ(std::pair(std::get<int64_t>(metadata.at("n").value), metadata.at("n").type),
+            std::pair(int64_t{-2}, MetadataType::I16));
+  EXPECT_TRUE(std::get<std::vector<MetadataValue>>(metadata.at("v").value).empty());
+  EXPECT_EQ(metadata.at("v").type, MetadataType::F32);
 }
 
 TEST(TensorLayouts, WasteLittleOnScatteredSmallTensors) {

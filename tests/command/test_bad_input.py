@@ -12,7 +12,6 @@ class BadInput(CommandTest):
         path_only = self.descriptor(self.model, os.O_PATH)
         causes = {
             "missing": "No such file",
-            ".": "folder",
             "fifo": "a pipe",
             "/dev/zero": "regular file",
             "fd:///0": "a pipe",
@@ -23,7 +22,8 @@ class BadInput(CommandTest):
             "fd:///abc": "names no descriptor",
             "fd://3": "names no descriptor",
         }
-        for command in ("load", "probe"):
+        self.assert_refused(1, "a folder", "probe", ".")
+        for command in ("load", "probe", "inspect"):
             for source, cause in causes.items():
                 with self.subTest(command=command, source=source):
                     self.assert_refused(

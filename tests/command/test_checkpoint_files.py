@@ -97,6 +97,10 @@ class Sound(CheckpointTest):
             self.tensor_bytes(self.write("apk", b"zip" + content), "--offset=3", "--tensors=*"), b"abbcd"
         )
         self.assertEqual(self.json_of("load", "--tensors", "l.1.*", source)["bytes"], 3)
+        self.assertEqual(
+            self.tensor_bytes(self.write("e", safetensors(**{"w[0]": b"a", "w0": b"b"})), "--tensors=w[0]"),
+            b"a",
+        )
         self.assert_refused(1, "matches 'l.2.*'", "load", source, "--tensors", "l.2.*")
         fd = self.descriptor(self.folder / source)
         self.assertEqual(len(self.json_of("inspect", f"fd:///{fd}", pass_fds=[fd])["tensors"]), 4)
@@ -137,6 +141,7 @@ class Unsound(CheckpointTest):
             ("Git LFS pointer, not a model: download the real file", pointer.encode()),
             ("Git LFS", pointer.replace("\n", "\r\n").encode("utf-8-sig")),
             ("Git LFS", pointer.encode("utf-16")),
+            ("text, not a model", b"GGUF models are \x1b[1mgated\x1b[0m"),
             ("web page", b"\n<!DOCTYPE html><html>"),
             ("'Entry not found'): download the real file", b"Entry not found"),
             ("download the real file", b"404"),
@@ -163,6 +168,21 @@ class Unsound(CheckpointTest):
             self.check([("1 byte missing", content[:-1]), ("5000 bytes missing", content[:-5000])])
             for size in range(1, len(content) - 8192):
                 self.assert_refused(1, "cut short", "inspect", self.write("cut", content[:size]))
+
+    def test_cut_short_in_a_tensor_of_an_unknown_type(self):
+        alone = gguf([(b"a", [4096], 99, 0)], data=bytes(96))
+        second = gguf([(b"a", [4096], 99, 0), (b"b", [4096], 99, 4096)], data=bytes(8000))
+        self.check([("at least 416 bytes missing", alone), ("at least 160 bytes missing", second)])
+
+    def test_plain_load_warns_of_a_failed_download(self):
+        for words, content in (
+            (b"Git LFS", b"version https://git-lfs"),
+            (b"cut short", safetensors(t=b"ab")[:-1]),
+        ):
+            result = self.succeeds("load", self.write("model.safetensors", content), "--output=-")
+            self.assertEqual(result.stdout, content)
+            self.assertIn(words, result.stderr)
+        self.json_of("load", self.write("random.gguf", self.content))
 
     def test_safetensors_that_contradicts_itself(self):
         def one(*fields):
@@ -196,6 +216,10 @@ class Unsound(CheckpointTest):
             [
                 ("overlaps", gguf([(b"a", [64], 24, 0), (b"b", [32], 24, 32)], data=bytes(64))),
                 ("overlaps", gguf([(b"a", [1], 99, 0), (b"b", [1], 99, 0)], data=bytes(64))),
+                (
+                    "takes up 4000 bytes",
+                    gguf([(b"a", [3200], 9, 0), (b"b", [1], 24, 4000)], data=bytes(4032)),
+                ),
                 ("whole Q4_0 blocks", gguf([(b"a", [16, 2], 2, 0)], data=bytes(32))),
                 ("overflows", gguf([(b"a", [2**32, 2**32], 0, 0)])),
                 ("overflows", gguf([(b"a", [1], 0, 2**64 - 32)])),

@@ -78,9 +78,29 @@ class Indexes(CheckpointTest):
         (self.folder / "m" / FIRST).unlink()
         self.assert_unopened("m", f"{FIRST}' is missing")
 
+    def test_other_numberings(self):
+        for folder, numbers in enumerate(
+            [
+                ("1-of-2", "2-of-2"),
+                ("00001-of-000002", "00002-of-000002"),
+                ("00000-of-00001", "00001-of-00001"),
+            ]
+        ):
+            self.write(f"{folder}/model-{numbers[0]}.safetensors", safetensors(a=b"1"))
+            alone = self.run_command("inspect", str(folder))
+            self.assertIn(numbers[1].encode(), alone.stderr)
+            self.write(f"{folder}/model-{numbers[1]}.safetensors", safetensors(b=b"2"))
+            self.check_loads(str(folder), b"12")
+
+    def test_an_index_under_a_variants_name(self):
+        (self.folder / INDEX).rename(self.folder / "m/model.safetensors.index.fp16.json")
+        self.check_loads("m/model.safetensors.index.fp16.json")
+        self.check_loads("m")
+
     def test_other_files_in_the_folder(self):
         self.write("m/pytorch_model.bin.index.json", b'{"weight_map": {"a": "pytorch_model-1.bin"}}')
         self.write("m/pytorch_model-1.bin", b"\x80\x02}q\0.....")
+        self.write("m/tf_model.h5.index.json", b'{"weight_map": {"a": "tf_model-1.h5"}}')
         self.write("m/._model.safetensors", b"resource fork")
         self.check_loads("m")
         self.write("m/consolidated.safetensors", safetensors(z=b"1"))
@@ -90,8 +110,12 @@ class Indexes(CheckpointTest):
     def test_a_folder_with_no_model(self):
         self.write("p/config.json", b"{}")
         self.assert_unopened("p", "holds no safetensors or GGUF")
-        self.write("p/pytorch_model.bin", b"PK\x03\x04")
-        self.assert_unopened("p", "pickle")
+        self.write("p/pytorch_model.bin", b"PK\x03\x04" + bytes(50))
+        self.write("p/training_args.bin", b"PK\x03\x04....")
+        self.assert_unopened("p", "pytorch_model.bin' looks like", "pickle")
+        self.assert_unopened(self.write("p/i.json", b'{"weight_map": {"a": "absent.bin"}}'), "pickles")
+        self.write("p/unet/model.safetensors", safetensors())
+        self.assert_unopened("p", "'unet/'")
 
     def test_the_output_may_be_no_shard(self):
         for source, output in ("m", f"m/{SECOND}"), (INDEX, f"m/{FIRST}"), (INDEX, INDEX):

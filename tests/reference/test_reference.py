@@ -104,7 +104,7 @@ class Reference(CommandTest):
         def add_tensors(writer):
             random = np.random.default_rng(1)
             for kind, (_, block_bytes) in gguf.GGML_QUANT_SIZES.items():
-                if kind != Quant.Q8_1:  # The package still gives it two floats where ggml has two halves.
+                if kind != Quant.Q8_1:  # The package gives it 40 bytes and ggml 36, so it is refused.
                     data = random.integers(0, 256, (2, 3, 5 * block_bytes), np.uint8)
                     writer.add_tensor(kind.name, data, raw_dtype=kind)
 

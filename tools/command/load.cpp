@@ -123,6 +123,8 @@ Result<void> run_load(const LoadArguments& arguments) {
   if (!report) return report.error();
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
 
+  if (!selection->is_tensors && arguments.offset == 0 && !arguments.length)
+    warn_if_failed_download(arguments.source);
   if (output) {
     if (auto written = target->write_to(*output, places); !written) return written;
   }

@@ -1,7 +1,7 @@
 """Times opening a header of 100,000 tensors, beside the safetensors package.
 
-Usage: open_header.py WEIGHTLIFT, in a folder on the drive. Our time is a whole run of the command that loads one
-tensor, and theirs only the call that opens the file.
+Usage: open_header.py WEIGHTLIFT, in a folder on the drive. Our time is a whole run of the command that loads
+one tensor, and theirs only the call that opens the file.
 """
 
 import os

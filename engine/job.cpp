@@ -46,7 +46,9 @@ Job::Job(Batch checked, LoadOptions load_options, const Settings& engine_setting
     : options(std::move(load_options)),
       settings(engine_settings),
       batch(std::move(checked)),
-      plan(batch.spans, options.order, settings.chunk_bytes, settings.staged_chunk_bytes),
+      // Copies wait for an observer anyway, and two threads that copy into one new huge page both zero it.
+      plan(batch.spans, options.order, settings.chunk_bytes,
+           options.observer != nullptr ? settings.chunk_bytes : settings.staged_chunk_bytes),
       status(std::make_shared<LoadStatus>(batch)) {
   chore.job = this;
   is_cached = [this](size_t source, uint64_t begin, uint64_t end) {

@@ -6,6 +6,7 @@ else()
   find_package(GTest REQUIRED)
 endif()
 include(GoogleTest)
+set(CMAKE_UNITY_BUILD ON)  # Most of the time goes to the headers that the tests share.
 
 add_library(weightlift_test_support STATIC
   support/drive_model.cpp support/fixtures.cpp support/ioctl_hook.cpp support/random_batch.cpp support/sandbox.cpp
@@ -62,8 +63,13 @@ if(TARGET weightlift::opencl)
 endif()
 if(TARGET weightlift::cuda)
   find_package(CUDAToolkit REQUIRED)
-  weightlift_add_gtest(cuda_test cuda_test.cpp)
+  weightlift_add_gtest(cuda_test cuda/gpu_test.cpp)
   target_link_libraries(cuda_test PRIVATE weightlift::cuda CUDA::cudart_static)
+  add_library(cuda_stand_in SHARED cuda/stand_in.cpp)
+  target_link_libraries(cuda_stand_in PUBLIC weightlift_cuda_headers)
+  set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY stand_in)
+  weightlift_add_gtest(cuda_stand_in_test cuda/stand_in_test.cpp)
+  target_link_libraries(cuda_stand_in_test PRIVATE weightlift::cuda cuda_stand_in)
   string(APPEND sinks "cuda,")
 endif()
 

@@ -120,25 +120,28 @@ void verified(benchmark::State& state) {
     if (sha256_of(content.bytes) != digest) throw WrongBytes("the digest changed");
     return Delivery{content.bytes, nullptr};
   };
-  const auto load = [&](const Subject& subject, Memory) -> Delivery {
+  const auto load = [&](const Subject& subject, Memory into) -> Delivery {
     const File file = subject.open_file();
     const std::unique_ptr<Observer> observer = must(make_sha256_observer(file, digest));
-    const auto buffer = std::make_shared<Buffer>(
-        must(must(Engine::create()).load(file, {.observer = observer.get()})).buffer);
-    return {{buffer->data(), buffer->size()}, buffer};
+    const auto buffer = std::make_shared<Buffer>(into.empty() ? must(Buffer::allocate_for(file)) : Buffer());
+    const Destination destination = into.empty() ? Destination(*buffer) : into.part(0, into.size());
+    must(must(Engine::create()).load(file, destination, {.observer = observer.get()}));
+    return {into.empty() ? std::span(buffer->data(), buffer->size()) : into, buffer};
   };
-  Race(state, CacheState::Cold,
-       {{"verified", {.name = "verified", .load = load, .queue = Queue::Auto}},
-        {"hash", {.name = "hash", .load = hash_alone, .queue = Queue::Auto}},
-        fresh("auto")})
-      .show_ratios("verified", {"hash", "auto"});
+  const Mode verifying{.name = "verified", .load = load, .queue = Queue::Auto};
+  const Race race(state, CacheState::Cold,
+                  {{"fresh", verifying},
+                   {"touched", verifying, touched_memory(kTwoGiB)},
+                   {"hash", {.name = "hash", .load = hash_alone, .queue = Queue::Auto}},
+                   fresh("auto")});
+  for (const char* label : {"fresh", "touched"}) race.show_ratios(label, {"hash", "auto"});
 }
 
 }  // namespace
 
 void add_checkpoints() {
   add_benchmark("checkpoints/whole", whole_checkpoint)->Iterations(21);
-  add_benchmark("checkpoints/verified", verified)->Iterations(15);
+  add_benchmark("checkpoints/verified", verified)->Iterations(11);
 }
 
 }  // namespace weightlift::bench

@@ -31,8 +31,8 @@ uint64_t split_number(const Shard& shard) { return split_field(shard.header, "sp
 void order_splits(std::vector<Shard>& shards, uint64_t tensors) {
   const uint64_t count = split_count(shards.front().header);
   if (count == 1 && shards.size() == 1) return;
-  std::stable_sort(shards.begin(), shards.end(),
-                   [](const Shard& a, const Shard& b) { return split_number(a) < split_number(b); });
+  std::sort(shards.begin(), shards.end(),
+            [](const Shard& a, const Shard& b) { return split_number(a) < split_number(b); });
   for (size_t i = 1; i < shards.size(); ++i) {
     if (split_count(shards[i].header) != split_count(shards[i - 1].header) ||
         split_number(shards[i]) == split_number(shards[i - 1])) {

@@ -44,10 +44,10 @@ uint64_t count_bytes(const Prefix& file, const TensorInfo& tensor, const Dtype& 
 void check_extents(Header& header, const Prefix& file, uint64_t data_start, uint64_t padded_to) {
   std::vector<TensorInfo>& tensors = header.tensors;
   const auto earlier = [](const TensorInfo& a, const TensorInfo& b) {
-    return std::tie(a.offset, a.bytes) < std::tie(b.offset, b.bytes);
+    return std::tie(a.offset, a.bytes, a.name) < std::tie(b.offset, b.bytes, b.name);
   };
   if (!std::is_sorted(tensors.begin(), tensors.end(), earlier))
-    std::stable_sort(tensors.begin(), tensors.end(), earlier);
+    std::sort(tensors.begin(), tensors.end(), earlier);
 
   uint64_t needed = data_start;
   const TensorInfo* previous = nullptr;

@@ -141,9 +141,9 @@ std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorR
 TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const TensorRequest> requests) {
   std::vector<size_t> order(parts.size());
   std::iota(order.begin(), order.end(), size_t{0});
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return std::tie(parts[a].tensor->shard, parts[a].offset) <
-           std::tie(parts[b].tensor->shard, parts[b].offset);
+  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
+    return std::tie(parts[a].tensor->shard, parts[a].offset, a) <
+           std::tie(parts[b].tensor->shard, parts[b].offset, b);
   });
   Layout layout;
   std::vector<Extent> extents(parts.size());

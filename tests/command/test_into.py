@@ -3,6 +3,7 @@ import re
 import subprocess
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from harness import WEIGHTLIFT, CommandTest
 
@@ -51,6 +52,13 @@ class Into(CommandTest):
             result = self.run_command("load", self.model, "--into", "cuda")
             self.assertEqual(result.returncode, 1)
             self.assertRegex(result.stderr, b"can't open libcuda.so.1|can't start CUDA|no CUDA sink")
+
+    def test_cuda_on_a_stand_in_for_the_driver(self):
+        stand_in = Path(WEIGHTLIFT).parents[1] / "tests/stand_in"
+        if not (stand_in / "libcuda.so.1").exists():
+            self.skipTest("there is no CUDA toolkit")
+        with mock.patch.dict(os.environ, LD_LIBRARY_PATH=str(stand_in)):
+            self.check_loads("cuda", "bytes_staged")
 
     def test_the_command_links_no_device_library(self):
         libraries = subprocess.check_output(["ldd", WEIGHTLIFT], text=True)

@@ -25,7 +25,7 @@ sys.stdout.buffer.write(gguf([(b"q", [32, 2], 2, 0), (b"n", [3], 99, 64)], keys,
 runs=()
 for parser in safetensors gguf index; do
   "build/fuzz/bin/fuzz_$parser" -max_total_time="${1:-600}" -max_len=4096 -malloc_limit_mb=64 -verbosity=0 \
-    -print_final_stats=1 -artifact_prefix="build/fuzz/$parser-" "$corpus/$parser" 2>&1 | sed "s/^/$parser: /" &
+    -print_funcs=0 -print_final_stats=1 -artifact_prefix="build/fuzz/$parser-" "$corpus/$parser" 2>&1 | sed "s/^/$parser: /" &
   runs+=($!)
 done
 wait_for_all "${runs[@]}"

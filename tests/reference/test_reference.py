@@ -10,8 +10,9 @@ import gguf
 import numpy as np
 import safetensors
 import safetensors.numpy
-from harness import CommandTest
 from huggingface_hub import hf_hub_download, split_state_dict_into_shards_factory
+
+from harness import CommandTest
 
 MODELS = os.environ["WEIGHTLIFT_MODELS"].split()
 Quant = gguf.GGMLQuantizationType

@@ -13,6 +13,8 @@ namespace {
 
 using adapters::failure;
 
+constexpr std::string_view kHexDigits = "0123456789abcdef";
+
 class Sha256Observer final : public Observer {
  public:
   Sha256Observer(const File& file, std::string expected)
@@ -35,8 +37,8 @@ class Sha256Observer final : public Observer {
     std::array<unsigned char, 32> digest{};
     if (EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr) != 1) return broken();
     std::array<char, 64> digits{};
-    for (size_t i = 0; i < digest.size(); ++i)
-      fmt::format_to(&digits[2 * i], FMT_COMPILE("{:02x}"), digest[i]);
+    for (size_t i = 0; i < digits.size(); ++i)
+      digits[i] = kHexDigits[i % 2 == 0 ? digest[i / 2] / 16U : digest[i / 2] % 16U];
     const std::string_view actual(digits.data(), digits.size());
     if (actual == expected_) return {};
     return failure(
@@ -74,7 +76,7 @@ Result<std::unique_ptr<Observer>> make_sha256_observer(const File& file, std::st
     for (char& digit : digits)
       digit = digit >= 'A' && digit <= 'Z' ? static_cast<char>(digit - 'A' + 'a') : digit;
     if (digits.starts_with("sha256:")) digits.erase(0, 7);
-    if (digits.size() != 64 || digits.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    if (digits.size() != 64 || digits.find_first_not_of(kHexDigits) != std::string::npos) {
       return failure(ErrorCode::InvalidArgument,
                      FMT_COMPILE("'{}' is no SHA-256 digest: give its 64 hexadecimal digits"), hex);
     }

@@ -43,9 +43,8 @@ thread_local int pushed_contexts = 0;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 CUdeviceptr number_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
-void* pointer_to(CUdeviceptr address) {
-  return reinterpret_cast<void*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+void* pointer_to(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 const Ranges::value_type* range_holding(const Ranges& ranges, CUdeviceptr address, size_t size) {
   const auto after = ranges.upper_bound(address);

@@ -37,9 +37,11 @@ TEST_P(Waiting, WritesNothingUntilEveryFenceHasSignaledAndStopsNoOtherLoad) {
   Engine engine = make_engine({.depth = 1, .threads = 1});
   const Load load = load_after(engine, {first_.fence, Fence::signaled(), second_.fence, first_.fence});
   second_.signal();
-  EXPECT_TRUE(engine.load(scratch_.open(), {.priority = Priority::Low}));
   EXPECT_FALSE(load.wait_for(20ms));
   EXPECT_TRUE(memory_.untouched());
+  // After the look at the memory, which it orders for TSan: that doesn't see a signal through an eventfd.
+  EXPECT_TRUE(engine.load(scratch_.open(), {.priority = Priority::Low}));
+  EXPECT_EQ(load.progress().bytes_done, 0U);
   first_.signal();
   EXPECT_TRUE(load.wait());
   EXPECT_TRUE(memory_.holds(scratch_.content()));

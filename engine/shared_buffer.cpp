@@ -117,7 +117,8 @@ Result<Buffer> Buffer::allocate_dma_buf(uint64_t size, std::string_view heap) no
       heap.find_first_of(std::string_view("/\0", 2)) != std::string_view::npos) {
     return make_error(
         ErrorCode::InvalidArgument, 0,
-        FMT_COMPILE("'{}' is no heap's name: give one that /dev/dma_heap lists, such as system"), heap);
+        FMT_COMPILE("'{}' is no heap's name: give one that /dev/dma_heap lists, such as system"),
+        heap.empty() ? "" : heap);
   }
   return detail::catch_allocation([&]() -> Result<Buffer> {
     const std::string path = std::string("/dev/dma_heap/").append(heap);

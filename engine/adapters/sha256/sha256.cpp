@@ -78,7 +78,8 @@ Result<std::unique_ptr<Observer>> make_sha256_observer(const File& file, std::st
     if (digits.starts_with("sha256:")) digits.erase(0, 7);
     if (digits.size() != 64 || digits.find_first_not_of(kHexDigits) != std::string::npos) {
       return failure(ErrorCode::InvalidArgument,
-                     FMT_COMPILE("'{}' is no SHA-256 digest: give its 64 hexadecimal digits"), hex);
+                     FMT_COMPILE("'{}' is no SHA-256 digest: give its 64 hexadecimal digits"),
+                     std::string(hex));
     }
     auto observer = std::make_unique<Sha256Observer>(file, std::move(digits));
     if (auto started = observer->start(); !started) return started.error();

@@ -27,11 +27,13 @@ extern "C" int mincore(void* start, size_t len, unsigned char* vec) noexcept {
   return 0;
 }
 
-// With pages larger than the host's, it can't map what lies past a file's end. No page is ever cached there.
+// With pages larger than the host's, it can't map what lies past a file's end. To the file's owner no page
+// is cached there, and to a mere reader mincore says the same of every page.
 extern "C" void* mmap(void* addr, size_t len, int prot, int flags, int fd, off_t offset) noexcept {
   if (struct stat status{};
       prot == PROT_NONE && fd >= 0 && fstat(fd, &status) == 0 && offset > status.st_size) {
-    flags |= MAP_ANONYMOUS;
+    if (status.st_uid == geteuid()) flags |= MAP_ANONYMOUS;
+    offset = 0;
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<void*>(syscall(SYS_mmap, addr, len, prot, flags, fd, offset));

@@ -63,8 +63,13 @@ TEST_P(PageCache, WhatIsCachedIsCopiedAndTheRestStaysDirect) {
   EXPECT_GE(lined_up.bytes_in_place, 32 * kChunk);
   EXPECT_EQ(scratch_.cached_bytes(), cached);
 
-  cache(0, kSize);
-  EXPECT_EQ(load(scratch_.open(), 0).bytes_buffered, kSize);
+  uint64_t copied = 0;
+  for (int attempt = 0; attempt < 3 && copied != kSize;
+       ++attempt) {  // The kernel may reclaim some meanwhile.
+    cache(0, kSize);
+    copied = load(scratch_.open(), 0).bytes_buffered;
+  }
+  EXPECT_EQ(copied, kSize);
   EXPECT_EQ(must(make_engine().load(scratch_.open(), {.cache = Cache::Direct})).report.bytes_in_place, kSize);
 }
 

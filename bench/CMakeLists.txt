@@ -19,7 +19,7 @@ foreach(sink IN ITEMS opencl cuda)
   if(TARGET weightlift::${sink})
     string(TOUPPER WEIGHTLIFT_HAS_${sink} macro)
     target_compile_definitions(weightlift_bench PRIVATE ${macro})
-    target_link_libraries(weightlift_bench PRIVATE weightlift::${sink} weightlift_${sink}_headers)
+    target_link_libraries(weightlift_bench PRIVATE weightlift::${sink} weightlift_${sink}_calls)
   endif()
 endforeach()
 

@@ -14,6 +14,10 @@ Error::Error(ErrorCode code, std::string_view message, int system_errno) noexcep
   }
 }
 
+Error::Error(const Error&) noexcept = default;
+Error& Error::operator=(const Error&) noexcept = default;
+Error::~Error() = default;
+
 const char* Error::message() const noexcept { return message_ ? message_->c_str() : "out of memory"; }
 
 namespace detail {

@@ -11,3 +11,6 @@ target_compile_features(weightlift-cli PRIVATE cxx_std_20)
 target_link_libraries(weightlift-cli PRIVATE
   weightlift::checkpoint weightlift::profile weightlift::sha256 weightlift_bench
   CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+if(WEIGHTLIFT_INSTALL)
+  install(TARGETS weightlift-cli)
+endif()

@@ -1,12 +1,4 @@
-function(weightlift_add_adapter name)
-  add_library(weightlift_${name} ${ARGN})
-  add_library(weightlift::${name} ALIAS weightlift_${name})
-  target_include_directories(weightlift_${name} PRIVATE .)
-  target_compile_features(weightlift_${name} PRIVATE cxx_std_20)
-  target_compile_options(weightlift_${name} PRIVATE -fexceptions)
-  target_link_libraries(weightlift_${name} PUBLIC weightlift::core PRIVATE weightlift_fmt)
-  set_target_properties(weightlift_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-endfunction()
+include_directories(.)
 
 # A sink needs only the device's headers to build: it finds the library at run time.
 function(weightlift_add_sink name title include_dir)
@@ -16,20 +8,29 @@ function(weightlift_add_sink name title include_dir)
   endif()
   add_library(weightlift_${name}_headers INTERFACE)
   target_include_directories(weightlift_${name}_headers SYSTEM INTERFACE ${include_dir})
-  target_include_directories(weightlift_${name}_headers INTERFACE .)
   target_compile_definitions(weightlift_${name}_headers INTERFACE ${ARGN})
-  target_link_libraries(weightlift_${name}_headers INTERFACE ${CMAKE_DL_LIBS})
-  weightlift_add_adapter(${name} ${name}/${name}_sink.cpp)
-  target_link_libraries(weightlift_${name} PRIVATE weightlift_${name}_headers Threads::Threads)
+  list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE dl)
+  weightlift_add_library(${name}
+    DESCRIPTION "Loads into ${title} memory"
+    SOURCES ${name}/${name}_sink.cpp HEADERS ${name}.h
+    PUBLIC_USES core BUILDS_WITH weightlift_${name}_headers LINKS ${dl} -pthread PC_LIBS ${dl})
+
+  # For the benchmarks and tests, which call the device as the sink does.
+  add_library(weightlift_${name}_calls INTERFACE)
+  target_include_directories(weightlift_${name}_calls INTERFACE .)
+  target_link_libraries(weightlift_${name}_calls INTERFACE weightlift_${name}_headers ${dl})
 endfunction()
 
-weightlift_add_adapter(profile profile/profile.cpp profile/table.cpp)
+weightlift_add_library(profile
+  DESCRIPTION "Reads a drive's measured profile"
+  SOURCES profile/profile.cpp profile/table.cpp HEADERS profile.h PUBLIC_USES core)
 
 if(WEIGHTLIFT_SHA256)
   find_package(OpenSSL QUIET COMPONENTS Crypto)
   if(TARGET OpenSSL::Crypto)
-    weightlift_add_adapter(sha256 sha256/sha256.cpp)
-    target_link_libraries(weightlift_sha256 PRIVATE OpenSSL::Crypto)
+    weightlift_add_library(sha256
+      DESCRIPTION "Verifies a file while it loads"
+      SOURCES sha256/sha256.cpp HEADERS sha256.h PUBLIC_USES core LINKS OpenSSL::Crypto PC_LIBS -lcrypto)
   else()
     message(STATUS "weightlift: building without SHA-256, since OpenSSL wasn't found")
   endif()
@@ -43,4 +44,19 @@ endif()
 if(WEIGHTLIFT_CUDA)
   find_package(CUDAToolkit QUIET)
   weightlift_add_sink(cuda CUDA "${CUDAToolkit_INCLUDE_DIRS}")
+endif()
+
+if(WEIGHTLIFT_EXECUTORCH)
+  include(../packaging/find-executorch.cmake)
+  if(TARGET weightlift::executorch_runtime)
+    weightlift_add_library(executorch
+      DESCRIPTION "A DataLoader for ExecuTorch"
+      SOURCES executorch/loader.cpp executorch/read_ahead.cpp HEADERS executorch.h
+      PUBLIC_USES core LINKS weightlift::executorch_runtime)
+    weightlift_require(executorch target_link_libraries weightlift::executorch_runtime)
+  endif()
+endif()
+
+if(WEIGHTLIFT_C_API)
+  add_subdirectory(c)
 endif()

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <weightlift/export.h>
 #include <weightlift/file.h>
 #include <weightlift/layout.h>
 #include <weightlift/result.h>
@@ -24,7 +25,7 @@ struct BufferPart;
 /// A child that is forked while a load is filling a private buffer must not touch it, or any other part of
 /// the same allocation: the pages may be absent there. Once the load has ended, children inherit them as
 /// usual.
-class Buffer {
+class WEIGHTLIFT_EXPORT Buffer {
  public:
   /// `size` private bytes at a multiple of `alignment`, a power of two: huge pages, which load fastest, or
   /// the heap when it is small.
@@ -80,7 +81,7 @@ class Buffer {
 
  private:
   friend struct detail::Access;
-  explicit Buffer(std::shared_ptr<detail::BufferPart> part) noexcept;
+  WEIGHTLIFT_HIDDEN explicit Buffer(std::shared_ptr<detail::BufferPart> part) noexcept;
 
   std::shared_ptr<detail::BufferPart> part_;
 };

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <weightlift/engine.h>
+#include <weightlift/export.h>
 #include <weightlift/file.h>
 #include <weightlift/layout.h>
 #include <weightlift/result.h>
@@ -53,7 +54,7 @@ struct LoadedTensors {
 /// A model's tensors, in one file or in shards. Opening reads only headers, and checks every shard and
 /// extent. Cheap to copy, safe to share between threads, and its files stay open while a copy or a load uses
 /// them. References from it are valid while a copy lives.
-class Checkpoint {
+class WEIGHTLIFT_EXPORT Checkpoint {
  public:
   /// A safetensors or GGUF file, or a safetensors index, known by its content; any part of a split GGUF; or a
   /// folder that holds one model. One safetensors shard, named by itself, is opened alone.
@@ -105,7 +106,7 @@ class Checkpoint {
                                uint64_t alignment = 0) const noexcept;
 
  private:
-  explicit Checkpoint(std::shared_ptr<const checkpoint::Contents> contents) noexcept;
+  WEIGHTLIFT_HIDDEN explicit Checkpoint(std::shared_ptr<const checkpoint::Contents> contents) noexcept;
 
   std::shared_ptr<const checkpoint::Contents> contents_;
 };

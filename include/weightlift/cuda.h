@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 
+#include <weightlift/export.h>
 #include <weightlift/result.h>
 #include <weightlift/sink.h>
 
@@ -30,7 +31,7 @@ namespace weightlift {
 /// A forked child must neither use nor destroy it.
 ///
 /// It opens the driver's library itself, so it works beside any version of the CUDA runtime, or none.
-Result<std::unique_ptr<Sink>> make_cuda_sink(void* device_memory, size_t size,
-                                             CUstream_st* stream = nullptr) noexcept;
+WEIGHTLIFT_EXPORT Result<std::unique_ptr<Sink>> make_cuda_sink(void* device_memory, size_t size,
+                                                               CUstream_st* stream = nullptr) noexcept;
 
 }  // namespace weightlift

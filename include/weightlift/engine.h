@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <weightlift/buffer.h>
+#include <weightlift/export.h>
 #include <weightlift/file.h>
 #include <weightlift/load.h>
 #include <weightlift/options.h>
@@ -28,7 +29,7 @@ struct Loaded {
 ///
 /// In a forked child, the parent's engine and loads fail with ErrorCode::Forked, and their destructors
 /// neither wait nor free anything. The child can make an engine of its own.
-class Engine {
+class WEIGHTLIFT_EXPORT Engine {
  public:
   static Result<Engine> create(const Options& options = {}) noexcept;
 
@@ -53,7 +54,7 @@ class Engine {
   Result<Load> submit(const std::vector<Read>& reads, const LoadOptions& options = {}) noexcept;
 
  private:
-  explicit Engine(std::unique_ptr<detail::Runtime> runtime) noexcept;
+  WEIGHTLIFT_HIDDEN explicit Engine(std::unique_ptr<detail::Runtime> runtime) noexcept;
 
   std::unique_ptr<detail::Runtime> runtime_;
 };

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <memory>
 
+#include <weightlift/export.h>
 #include <weightlift/result.h>
 #include <weightlift/unique_fd.h>
 
@@ -21,7 +22,7 @@ enum class FenceState {
 };
 
 /// Tells when some work has ended. Cheap to copy, safe from any thread, and it outlives load and engine.
-class Fence {
+class WEIGHTLIFT_EXPORT Fence {
  public:
   /// A fence for work that is already done.
   static Fence signaled() noexcept;
@@ -50,7 +51,7 @@ class Fence {
 
  private:
   friend struct detail::Access;
-  explicit Fence(std::shared_ptr<detail::FenceSource> source) noexcept;
+  WEIGHTLIFT_HIDDEN explicit Fence(std::shared_ptr<detail::FenceSource> source) noexcept;
 
   std::shared_ptr<detail::FenceSource> source_;
 };

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string_view>
 
+#include <weightlift/export.h>
 #include <weightlift/result.h>
 #include <weightlift/unique_fd.h>
 
@@ -33,7 +34,7 @@ struct AdoptOptions {
 
 /// A window on an open regular file or block device. Cheap to copy, and safe to share between threads.
 /// The file stays open while any copy, slice or Load uses it. Its position is never used or moved.
-class File {
+class WEIGHTLIFT_EXPORT File {
  public:
   /// Opens a path, and only ever a path: "fd:///3" is an ordinary name here.
   static Result<File> open(std::string_view path) noexcept;
@@ -67,7 +68,7 @@ class File {
 
  private:
   friend struct detail::Access;
-  File(std::shared_ptr<detail::OpenFile> file, uint64_t base, uint64_t size) noexcept;
+  WEIGHTLIFT_HIDDEN File(std::shared_ptr<detail::OpenFile> file, uint64_t base, uint64_t size) noexcept;
 
   std::shared_ptr<detail::OpenFile> file_;
   uint64_t base_;

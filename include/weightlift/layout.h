@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <weightlift/export.h>
 #include <weightlift/file.h>
 #include <weightlift/result.h>
 
@@ -14,7 +15,7 @@ struct Extent {
 };
 
 /// Packs operands into one buffer. An append that fails leaves the layout as it was.
-class Layout {
+class WEIGHTLIFT_EXPORT Layout {
  public:
   /// Places `length` bytes at the next multiple of `alignment`, a power of two.
   Result<Extent> append(uint64_t length, uint64_t alignment) noexcept;
@@ -28,7 +29,7 @@ class Layout {
   uint64_t alignment() const noexcept { return alignment_; }
 
  private:
-  Result<Extent> place(uint64_t length, uint64_t modulus, uint64_t remainder) noexcept;
+  WEIGHTLIFT_HIDDEN Result<Extent> place(uint64_t length, uint64_t modulus, uint64_t remainder) noexcept;
 
   uint64_t size_ = 0;
   uint64_t alignment_ = 1;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 
+#include <weightlift/export.h>
 #include <weightlift/fence.h>
 #include <weightlift/report.h>
 #include <weightlift/result.h>
@@ -40,7 +41,7 @@ struct Next {
 ///
 /// The load has ended once its fence is Signaled or Error. From then on nothing writes to its destinations,
 /// or calls its sinks or observer. After a failure, reads that next() doesn't name hold unspecified bytes.
-class Load {
+class WEIGHTLIFT_EXPORT Load {
  public:
   Load(Load&&) noexcept;
   /// These two cancel the load that the handle held, and wait until it has ended.
@@ -68,7 +69,7 @@ class Load {
 
  private:
   friend struct detail::Access;
-  explicit Load(std::unique_ptr<detail::Job> job) noexcept;
+  WEIGHTLIFT_HIDDEN explicit Load(std::unique_ptr<detail::Job> job) noexcept;
 
   std::unique_ptr<detail::Job> job_;
 };

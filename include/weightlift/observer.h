@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <weightlift/export.h>
 #include <weightlift/result.h>
 
 namespace weightlift {
@@ -12,7 +13,7 @@ namespace weightlift {
 ///
 /// It is shown the staging memory, never a destination, so an observed load copies each byte once. Because
 /// Load::next() doesn't wait for it, only the fence tells that the bytes were accepted.
-class Observer {
+class WEIGHTLIFT_EXPORT Observer {
  public:
   /// `size` bytes of the batch's read number `read`, from `offset` in that read's File.
   struct Chunk {

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include <weightlift/export.h>
 #include <weightlift/result.h>
 #include <weightlift/sink.h>
 
@@ -23,6 +24,7 @@ namespace weightlift {
 /// A forked child must neither use nor destroy it.
 ///
 /// It calls the OpenCL functions that the program links, or else opens the system's library.
-Result<std::unique_ptr<Sink>> make_opencl_sink(_cl_command_queue* queue, _cl_mem* buffer) noexcept;
+WEIGHTLIFT_EXPORT Result<std::unique_ptr<Sink>> make_opencl_sink(_cl_command_queue* queue,
+                                                                 _cl_mem* buffer) noexcept;
 
 }  // namespace weightlift

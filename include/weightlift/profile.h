@@ -8,6 +8,7 @@
 #include <memory>
 #include <string_view>
 
+#include <weightlift/export.h>
 #include <weightlift/file.h>
 #include <weightlift/options.h>
 #include <weightlift/result.h>
@@ -29,7 +30,7 @@ struct ModePerformance {
 
 /// One drive's performance table, as `weightlift bench --save-profile` writes it. Cheap to copy, and safe
 /// to share between threads.
-class Profile {
+class WEIGHTLIFT_EXPORT Profile {
  public:
   /// A profile that is damaged, or newer than this library, is an error that names the line.
   static Result<Profile> parse(std::string_view text) noexcept;
@@ -52,7 +53,7 @@ class Profile {
   Cache best_cache(Queue queue = Queue::Auto) const noexcept;
 
  private:
-  explicit Profile(std::shared_ptr<const detail::ProfileTable> table) noexcept;
+  WEIGHTLIFT_HIDDEN explicit Profile(std::shared_ptr<const detail::ProfileTable> table) noexcept;
 
   std::shared_ptr<const detail::ProfileTable> table_;
 };

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include <weightlift/buffer.h>
+#include <weightlift/export.h>
 #include <weightlift/file.h>
 #include <weightlift/sink.h>
 
@@ -30,7 +31,7 @@ struct DmaBuf {
 };
 
 /// Where a read's bytes go. They fill it from its start, and nothing beyond them is written.
-class Destination {
+class WEIGHTLIFT_EXPORT Destination {
  public:
   /// The caller's writable memory, at any address. Keep it valid until Load::next() has named the read or the
   /// load has ended. Leave it alone until then too, once the fences in LoadOptions::wait_for have signaled.

@@ -7,6 +7,8 @@
 #include <utility>
 #include <variant>
 
+#include <weightlift/export.h>
+
 namespace weightlift {
 
 /// Later releases may add codes at the end.
@@ -27,9 +29,13 @@ enum class ErrorCode {
 };
 
 /// Why a call failed. Cheap to copy.
-class Error {
+class WEIGHTLIFT_EXPORT Error {
  public:
   Error(ErrorCode code, std::string_view message, int system_errno = 0) noexcept;
+  // Not inline, which keeps every function that returns a Result small. Moving copies.
+  Error(const Error& other) noexcept;
+  Error& operator=(const Error& other) noexcept;
+  ~Error();
 
   ErrorCode code() const noexcept { return code_; }
   /// The errno behind the failure, or 0.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 
+#include <weightlift/export.h>
 #include <weightlift/result.h>
 
 namespace weightlift {
@@ -16,7 +17,7 @@ namespace weightlift {
 ///
 /// Slow sinks hold staging memory and threads. That can delay other loads with a sink or an observer, but
 /// never stops a load that has neither.
-class Sink {
+class WEIGHTLIFT_EXPORT Sink {
  public:
   /// `size` bytes that belong at `offset` in the sink.
   struct Chunk {

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 
+#include <weightlift/export.h>
 #include <weightlift/fence.h>
 #include <weightlift/load.h>
 #include <weightlift/report.h>
@@ -33,7 +34,7 @@ struct NextTensor {
 
 /// Tensors in flight as one batch. Only one thread at a time may call next(); the rest is safe from any. One
 /// that was moved from may only be assigned to or destroyed. Those two cancel the load, and wait for its end.
-class TensorLoad {
+class WEIGHTLIFT_EXPORT TensorLoad {
  public:
   TensorLoad(TensorLoad&&) noexcept;
   TensorLoad& operator=(TensorLoad&&) noexcept;
@@ -52,14 +53,14 @@ class TensorLoad {
 
  private:
   friend class Checkpoint;
-  explicit TensorLoad(std::unique_ptr<checkpoint::LoadState> state) noexcept;
+  WEIGHTLIFT_HIDDEN explicit TensorLoad(std::unique_ptr<checkpoint::LoadState> state) noexcept;
 
   std::unique_ptr<checkpoint::LoadState> state_;
 };
 
 /// Whole tensors in the order asked for, read ahead within a budget. For one thread at a time, but for
 /// cancel(). Moving and destroying are as for a TensorLoad.
-class TensorStream {
+class WEIGHTLIFT_EXPORT TensorStream {
  public:
   TensorStream(TensorStream&&) noexcept;
   TensorStream& operator=(TensorStream&&) noexcept;
@@ -79,7 +80,7 @@ class TensorStream {
 
  private:
   friend class Checkpoint;
-  explicit TensorStream(std::unique_ptr<checkpoint::StreamState> state) noexcept;
+  WEIGHTLIFT_HIDDEN explicit TensorStream(std::unique_ptr<checkpoint::StreamState> state) noexcept;
 
   std::unique_ptr<checkpoint::StreamState> state_;
 };

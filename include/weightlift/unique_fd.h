@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include <weightlift/export.h>
+
 namespace weightlift {
 
 /// Owns a descriptor, and closes it once. A negative number means none.
-class UniqueFd {
+class WEIGHTLIFT_EXPORT UniqueFd {
  public:
   UniqueFd() noexcept = default;
   explicit UniqueFd(int fd) noexcept : fd_(fd) {}

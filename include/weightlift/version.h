@@ -1,8 +1,10 @@
 #pragma once
 
+#include <weightlift/export.h>
+
 namespace weightlift {
 
 /// The linked library's version, as "major.minor.patch".
-const char* version() noexcept;
+WEIGHTLIFT_EXPORT const char* version() noexcept;
 
 }  // namespace weightlift

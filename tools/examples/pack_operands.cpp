@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "example.h"
+#include "npu.h"
 
 namespace {
 

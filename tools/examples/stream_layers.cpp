@@ -7,7 +7,7 @@
 #include <array>
 #include <deque>
 
-#include "example.h"
+#include "npu.h"
 
 int main(int argc, char** argv) {
   if (argc != 2) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the examples share: stand-ins for a backend's error handling and for its NPU.
+// Stands in for an NPU.
 
 #include <linux/dma-buf.h>
 #include <sys/ioctl.h>
@@ -8,18 +8,10 @@
 
 #include <cinttypes>
 #include <cstdio>
-#include <cstdlib>
 
 #include <weightlift/weightlift.h>
 
-template <typename T>
-T or_exit(weightlift::Result<T> result) {
-  if (!result) {
-    std::fprintf(stderr, "%s\n", result.error().message());
-    std::_Exit(1);
-  }
-  return std::move(*result);
-}
+#include "or_exit.h"
 
 // Memory with a descriptor to hand to a driver: a dma-buf, or a memfd on a machine that has no heap.
 inline weightlift::Buffer allocate_for_npu(uint64_t size) {

@@ -1,0 +1,28 @@
+set(sources errors.cpp arguments.cpp files.cpp buffers.cpp fences.cpp sinks.cpp loads.cpp)
+set(headers c.h)
+set(uses core)
+set(definitions "")
+if(TARGET weightlift::checkpoint)
+  list(APPEND sources checkpoints.cpp metadata.cpp tensor_loads.cpp)
+  list(APPEND headers c_checkpoint.h)
+  list(APPEND uses checkpoint)
+endif()
+foreach(sink IN ITEMS opencl cuda)
+  if(TARGET weightlift::${sink})
+    string(TOUPPER WEIGHTLIFT_HAS_${sink} macro)
+    list(APPEND definitions ${macro})
+    list(APPEND uses ${sink})
+  endif()
+endforeach()
+
+# A C compiler doesn't link the C++ runtime by itself.
+set(runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+list(TRANSFORM runtime PREPEND -l)
+
+weightlift_add_library(c
+  DESCRIPTION "weightlift's C API"
+  SOURCES ${sources} HEADERS ${headers} PRIVATE_USES ${uses} PC_LIBS ${runtime}
+  SOVERSION 1)  # Its structs carry their size, so it never has to change.
+target_compile_definitions(weightlift_c PRIVATE ${definitions})
+target_link_libraries(weightlift_c INTERFACE "$<$<LINK_LANGUAGE:C>:${runtime}>")

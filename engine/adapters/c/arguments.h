@@ -1,0 +1,54 @@
+#pragma once
+
+// Turns the C API's structs into C++'s, and back. What is wrong with one ends the call.
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "handles.h"
+
+namespace weightlift::c {
+
+// Checks a struct that begins with its size, which may be from a later release, and copies our part of it.
+void copy_sized(const void* from, void* to, size_t size, const char* name);
+
+// Null gives the defaults.
+template <typename Struct>
+Struct sized(const Struct* from, const char* name) {
+  Struct copy{};
+  if (from != nullptr) copy_sized(from, &copy, sizeof copy, name);
+  return copy;
+}
+
+// Calls `each` with the elements of an array of such structs, which are as far apart as they say.
+template <typename Struct, typename Each>
+void for_each_sized(const Struct* array, size_t count, const char* name, const Each& each) {
+  if (count == 0) return;
+  const size_t stride = given(array, name).struct_size;
+  for (size_t i = 0; i < count; ++i) {
+    const auto* at = reinterpret_cast<const Struct*>(reinterpret_cast<const std::byte*>(array) + i * stride);
+    if (at->struct_size != stride)
+      reject(FMT_COMPILE("{}[{}] has another struct_size than the first: set each to its sizeof"), name, i);
+    each(sized(at, name));
+  }
+}
+
+inline std::chrono::milliseconds timeout_of(int64_t timeout) {
+  return timeout < 0 ? std::chrono::milliseconds::max() : std::chrono::milliseconds(timeout);
+}
+
+Options options_of(const weightlift_options* from);
+LoadOptions load_options_of(const weightlift_load_options* from);
+// Adds its sink, if any, to `sinks`.
+Destination destination_of(const weightlift_destination& from, Sinks& sinks);
+
+// `output` may be null.
+void give_report(Report report, weightlift_report** output);
+
+inline weightlift_progress to_c(const Progress& progress) {
+  return {progress.bytes_done, progress.bytes_total, progress.reads_done, progress.reads_total};
+}
+
+}  // namespace weightlift::c

@@ -1,0 +1,64 @@
+#include "handles.h"
+
+namespace weightlift::c {
+namespace {
+
+template <typename Allocate>
+weightlift_error* make_buffer(weightlift_buffer** buffer, const Allocate& allocate) {
+  return make(buffer, "buffer", [&] { return weightlift_buffer{{}, take(allocate())}; });
+}
+
+}  // namespace
+
+extern "C" {
+
+weightlift_error* weightlift_buffer_allocate(uint64_t size, uint64_t alignment, weightlift_buffer** buffer) {
+  return make_buffer(
+      buffer, [&] { return alignment == 0 ? Buffer::allocate(size) : Buffer::allocate(size, alignment); });
+}
+
+weightlift_error* weightlift_buffer_allocate_for(const weightlift_file* file, weightlift_buffer** buffer) {
+  return make_buffer(buffer, [&] { return Buffer::allocate_for(use(file, "file").file); });
+}
+
+weightlift_error* weightlift_buffer_allocate_memfd(uint64_t size, weightlift_buffer** buffer) {
+  return make_buffer(buffer, [&] { return Buffer::allocate_memfd(size); });
+}
+
+weightlift_error* weightlift_buffer_adopt_memfd(int fd, weightlift_buffer** buffer) {
+  UniqueFd owned(fd);
+  return make_buffer(buffer, [&] { return Buffer::adopt_memfd(std::move(owned)); });
+}
+
+weightlift_error* weightlift_buffer_allocate_dma_buf(uint64_t size, const char* heap,
+                                                     weightlift_buffer** buffer) {
+  return make_buffer(buffer, [&] {
+    return heap == nullptr ? Buffer::allocate_dma_buf(size) : Buffer::allocate_dma_buf(size, heap);
+  });
+}
+
+weightlift_error* weightlift_buffer_adopt_dma_buf(int fd, weightlift_buffer** buffer) {
+  UniqueFd owned(fd);
+  return make_buffer(buffer, [&] { return Buffer::adopt_dma_buf(std::move(owned)); });
+}
+
+weightlift_error* weightlift_buffer_allocate_udmabuf(uint64_t size, weightlift_buffer** buffer) {
+  return make_buffer(buffer, [&] { return Buffer::allocate_udmabuf(size); });
+}
+
+void* weightlift_buffer_data(weightlift_buffer* buffer) {
+  return is_valid(buffer) ? buffer->buffer.data() : nullptr;
+}
+
+size_t weightlift_buffer_size(const weightlift_buffer* buffer) {
+  return is_valid(buffer) ? buffer->buffer.size() : 0;
+}
+
+int weightlift_buffer_fd(const weightlift_buffer* buffer) {
+  return is_valid(buffer) ? buffer->buffer.fd() : -1;
+}
+
+void weightlift_buffer_destroy(weightlift_buffer* buffer) { destroy(buffer); }
+
+}  // extern "C"
+}  // namespace weightlift::c

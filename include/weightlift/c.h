@@ -1,0 +1,297 @@
+#ifndef WEIGHTLIFT_C_H
+#define WEIGHTLIFT_C_H
+
+/* The C API, for C99 and for C++ before 17. Link weightlift::c.
+ *
+ * Each call behaves as the C++ one of the same name, whose header has the whole contract. Beyond that:
+ * - A call that can fail returns NULL, or an error for you to destroy. On failure the handle that it would
+ * have made is NULL.
+ * - A NULL handle, or one of another type, is an error. Calls that return no error give 0, NULL or (for a
+ *   descriptor) -1 instead, and do nothing.
+ * - Destroy each handle once, in any order, while no other thread is in a call on it.
+ * - Zero a struct that you pass, and set its struct_size to its sizeof: then zero means the default, in this
+ *   release and in later ones. NULL options are the defaults.
+ * - A time-out is in milliseconds. A negative one never ends. */
+
+/* NOLINTBEGIN(modernize-*): this is C. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <weightlift/export.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct weightlift_error weightlift_error;
+typedef struct weightlift_file weightlift_file;
+typedef struct weightlift_buffer weightlift_buffer;
+typedef struct weightlift_fence weightlift_fence;
+typedef struct weightlift_sink weightlift_sink;
+typedef struct weightlift_engine weightlift_engine;
+typedef struct weightlift_load weightlift_load;
+
+WEIGHTLIFT_EXPORT const char* weightlift_version(void);
+
+/* ---- Errors: result.h ---- */
+
+/* Later releases may add codes. */
+enum {
+  WEIGHTLIFT_OK = 0,
+  WEIGHTLIFT_ERROR_INVALID_ARGUMENT = 1,
+  WEIGHTLIFT_ERROR_NOT_FOUND = 2,
+  WEIGHTLIFT_ERROR_PERMISSION_DENIED = 3,
+  WEIGHTLIFT_ERROR_OUT_OF_RANGE = 4,
+  WEIGHTLIFT_ERROR_UNSUPPORTED = 5,
+  WEIGHTLIFT_ERROR_TRUNCATED = 6,
+  WEIGHTLIFT_ERROR_IO = 7,
+  WEIGHTLIFT_ERROR_OUT_OF_RESOURCES = 8,
+  WEIGHTLIFT_ERROR_CANCELLED = 9,
+  WEIGHTLIFT_ERROR_FORKED = 10,
+  WEIGHTLIFT_ERROR_FENCE_FAILED = 11,
+  WEIGHTLIFT_ERROR_INVALID_FORMAT = 12,
+  WEIGHTLIFT_ERROR_DIGEST_MISMATCH = 13
+};
+
+/* For a sink to fail with. It copies the message, and is never NULL. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_error_create(int32_t code, const char* message,
+                                                            int system_errno);
+/* For NULL, these give WEIGHTLIFT_OK, 0 and "". The message lives as long as the error. */
+WEIGHTLIFT_EXPORT int32_t weightlift_error_code(const weightlift_error* error);
+WEIGHTLIFT_EXPORT int weightlift_error_system_errno(const weightlift_error* error);
+WEIGHTLIFT_EXPORT const char* weightlift_error_message(const weightlift_error* error);
+WEIGHTLIFT_EXPORT void weightlift_error_destroy(weightlift_error* error);
+
+/* ---- Files: file.h ---- */
+
+typedef struct weightlift_descriptor_options {
+  size_t struct_size;
+  int32_t no_reopen;
+  int32_t may_set_direct; /* Only for adopting. */
+} weightlift_descriptor_options;
+
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_file_open(const char* path, weightlift_file** file);
+/* Every call that adopts a descriptor closes it on any failure. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_file_adopt(int fd,
+                                                          const weightlift_descriptor_options* options,
+                                                          weightlift_file** file);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_file_adopt_uri(const char* uri,
+                                                              const weightlift_descriptor_options* options,
+                                                              weightlift_file** file);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_file_borrow(int fd,
+                                                           const weightlift_descriptor_options* options,
+                                                           weightlift_file** file);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_file_slice(const weightlift_file* file, uint64_t offset,
+                                                          uint64_t length, weightlift_file** slice);
+WEIGHTLIFT_EXPORT uint64_t weightlift_file_size(const weightlift_file* file);
+WEIGHTLIFT_EXPORT const char* weightlift_file_name(const weightlift_file* file);
+WEIGHTLIFT_EXPORT size_t weightlift_file_alignment(const weightlift_file* file);
+WEIGHTLIFT_EXPORT void weightlift_file_destroy(weightlift_file* file);
+
+/* ---- Buffers: buffer.h ---- */
+
+/* An alignment of 0 is 4096, and a NULL heap is "system". */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_allocate(uint64_t size, uint64_t alignment,
+                                                               weightlift_buffer** buffer);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_allocate_for(const weightlift_file* file,
+                                                                   weightlift_buffer** buffer);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_allocate_memfd(uint64_t size,
+                                                                     weightlift_buffer** buffer);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_adopt_memfd(int fd, weightlift_buffer** buffer);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_allocate_dma_buf(uint64_t size, const char* heap,
+                                                                       weightlift_buffer** buffer);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_adopt_dma_buf(int fd, weightlift_buffer** buffer);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_allocate_udmabuf(uint64_t size,
+                                                                       weightlift_buffer** buffer);
+WEIGHTLIFT_EXPORT void* weightlift_buffer_data(weightlift_buffer* buffer);
+WEIGHTLIFT_EXPORT size_t weightlift_buffer_size(const weightlift_buffer* buffer);
+WEIGHTLIFT_EXPORT int weightlift_buffer_fd(const weightlift_buffer* buffer);
+WEIGHTLIFT_EXPORT void weightlift_buffer_destroy(weightlift_buffer* buffer);
+
+/* ---- Fences: fence.h ---- */
+
+enum {
+  WEIGHTLIFT_FENCE_UNKNOWN = 0,
+  WEIGHTLIFT_FENCE_ACTIVE = 1,
+  WEIGHTLIFT_FENCE_SIGNALED = 2,
+  WEIGHTLIFT_FENCE_ERROR = 3
+};
+
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_fence_signaled(weightlift_fence** fence);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_fence_adopt(int fd, weightlift_fence** fence);
+/* Gives a WEIGHTLIFT_FENCE_ state. */
+WEIGHTLIFT_EXPORT int32_t weightlift_fence_wait(const weightlift_fence* fence, int64_t timeout);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_fence_fd(const weightlift_fence* fence, int* fd);
+WEIGHTLIFT_EXPORT void weightlift_fence_destroy(weightlift_fence* fence);
+
+/* ---- Sinks: sink.h, opencl.h, cuda.h ---- */
+
+/* One write that a sink has yet to complete. */
+typedef struct weightlift_write weightlift_write;
+
+/* The engine's threads call these, with `context`, which must outlive the sink's loads. They must not throw
+ * or longjmp. Only `write` is required. An error that they return becomes ours to destroy. */
+typedef struct weightlift_sink_callbacks {
+  size_t struct_size;
+  void* context;
+  weightlift_error* (*begin)(void* context);
+  /* Call weightlift_write_done(write) exactly once, now or later. `data` is valid until then. */
+  void (*write)(void* context, uint64_t offset, const void* data, size_t size, weightlift_write* write);
+  weightlift_error* (*finish)(void* context, int32_t complete);
+} weightlift_sink_callbacks;
+
+struct _cl_command_queue; /* NOLINT(bugprone-reserved-identifier) */
+struct _cl_mem;           /* NOLINT(bugprone-reserved-identifier) */
+struct CUstream_st;
+
+/* A load keeps its sinks alive until its handle is destroyed. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_sink_create(uint64_t size,
+                                                           const weightlift_sink_callbacks* callbacks,
+                                                           weightlift_sink** sink);
+/* These two are WEIGHTLIFT_ERROR_UNSUPPORTED in a library that was built without that sink. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_sink_create_opencl(struct _cl_command_queue* queue,
+                                                                  struct _cl_mem* buffer,
+                                                                  weightlift_sink** sink);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_sink_create_cuda(void* device_memory, size_t size,
+                                                                struct CUstream_st* stream,
+                                                                weightlift_sink** sink);
+WEIGHTLIFT_EXPORT void weightlift_sink_destroy(weightlift_sink* sink);
+
+/* Ends a write, and destroys both arguments. `error` is NULL if the bytes have arrived. */
+WEIGHTLIFT_EXPORT void weightlift_write_done(weightlift_write* write, weightlift_error* error);
+
+/* ---- Reads: read.h ---- */
+
+enum {
+  WEIGHTLIFT_MEMORY_UNKNOWN = 0,
+  WEIGHTLIFT_MEMORY_HUGE_PAGES = 1,
+  WEIGHTLIFT_MEMORY_UNPINNABLE = 2,
+  WEIGHTLIFT_MEMORY_DMA_BUF = 3 /* Within the mapping of `dma_buf_fd`, which the load syncs. */
+};
+
+/* One of `buffer`, `sink` and `data`, from `offset` on. It has no struct_size, since it will never grow. */
+typedef struct weightlift_destination {
+  uint64_t offset;
+  weightlift_buffer* buffer;
+  weightlift_sink* sink;
+  void* data;
+  size_t size;    /* This and the next two describe `data`. */
+  int32_t memory; /* WEIGHTLIFT_MEMORY_ */
+  int32_t dma_buf_fd;
+} weightlift_destination;
+
+/* In an array of them, each has its struct_size. */
+typedef struct weightlift_read {
+  size_t struct_size;
+  const weightlift_file* file;
+  uint64_t offset;
+  uint64_t length;
+  weightlift_destination destination;
+  /* With a stride, it is `count` ranges that start so far apart. With neither, it is one. */
+  uint64_t count;
+  uint64_t stride;
+} weightlift_read;
+
+/* ---- Options and reports: options.h, report.h ---- */
+
+enum { WEIGHTLIFT_QUEUE_AUTO = 0, WEIGHTLIFT_QUEUE_URING = 1, WEIGHTLIFT_QUEUE_POOL = 2 };
+enum { WEIGHTLIFT_CACHE_AUTO = 0, WEIGHTLIFT_CACHE_DIRECT = 1, WEIGHTLIFT_CACHE_BUFFERED = 2 };
+enum { WEIGHTLIFT_PRIORITY_LOW = -1, WEIGHTLIFT_PRIORITY_NORMAL = 0, WEIGHTLIFT_PRIORITY_HIGH = 1 };
+enum { WEIGHTLIFT_ORDER_FILE = 0, WEIGHTLIFT_ORDER_GIVEN = 1 };
+
+typedef struct weightlift_options {
+  size_t struct_size;
+  size_t chunk_bytes;
+  size_t staging_bytes;
+  uint32_t depth;
+  uint32_t threads;
+  int32_t queue;
+  int32_t reserved; /* 0. It fills what would be padding. */
+} weightlift_options;
+
+typedef struct weightlift_load_options {
+  size_t struct_size;
+  weightlift_fence* const* wait_for;
+  size_t wait_for_count;
+  int32_t cache;
+  int32_t priority;
+  int32_t order;
+  int32_t reserved;
+} weightlift_load_options;
+
+/* Only the library makes one, and later releases may add fields at the end. Wherever a call gives one, pass
+ * NULL to go without. */
+typedef struct weightlift_report {
+  uint64_t bytes;
+  uint64_t bytes_in_place;
+  uint64_t bytes_staged;
+  uint64_t bytes_buffered;
+  uint64_t bytes_read;
+  double seconds;
+  double tail_seconds;
+  double block_seconds;
+  const char* const* fallbacks;
+  size_t fallback_count;
+  int32_t queue;
+} weightlift_report;
+
+WEIGHTLIFT_EXPORT void weightlift_report_destroy(weightlift_report* report);
+
+/* ---- Engines: engine.h ---- */
+
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_engine_create(const weightlift_options* options,
+                                                             weightlift_engine** engine);
+/* Loads all of a file into a new buffer, or into a destination, and waits. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_engine_load(weightlift_engine* engine,
+                                                           const weightlift_file* file,
+                                                           const weightlift_load_options* options,
+                                                           weightlift_buffer** buffer,
+                                                           weightlift_report** report);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_engine_load_into(weightlift_engine* engine,
+                                                                const weightlift_file* file,
+                                                                const weightlift_destination* destination,
+                                                                const weightlift_load_options* options,
+                                                                weightlift_report** report);
+/* Starts a batch. The array is copied. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_engine_submit(weightlift_engine* engine,
+                                                             const weightlift_read* reads, size_t count,
+                                                             const weightlift_load_options* options,
+                                                             weightlift_load** load);
+/* Cancels the loads in flight and waits for them; but a tensor stream keeps its engine until it is destroyed.
+ */
+WEIGHTLIFT_EXPORT void weightlift_engine_destroy(weightlift_engine* engine);
+
+/* ---- Loads: load.h ---- */
+
+enum { WEIGHTLIFT_NEXT_END = 0, WEIGHTLIFT_NEXT_READY = 1, WEIGHTLIFT_NEXT_TIMEOUT = 2 };
+
+/* It will never grow. */
+typedef struct weightlift_progress {
+  uint64_t bytes_done;
+  uint64_t bytes_total;
+  size_t reads_done;
+  size_t reads_total;
+} weightlift_progress;
+
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_load_wait(const weightlift_load* load,
+                                                         weightlift_report** report);
+/* `next` becomes a WEIGHTLIFT_NEXT_; if READY, the read `index` is complete. If the load fails, its error
+ * comes in place of the end. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_load_next(weightlift_load* load, int64_t timeout,
+                                                         int32_t* next, size_t* index);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_load_progress(const weightlift_load* load,
+                                                             weightlift_progress* progress);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_load_fence(const weightlift_load* load,
+                                                          weightlift_fence** fence);
+WEIGHTLIFT_EXPORT void weightlift_load_cancel(weightlift_load* load);
+/* Cancels it, and waits until it has ended. */
+WEIGHTLIFT_EXPORT void weightlift_load_destroy(weightlift_load* load);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*) */
+
+#endif

@@ -1,0 +1,156 @@
+// Runs an ExecuTorch model's `forward` on inputs that are all 1, and prints its outputs. Given fd:///N, it
+// first takes away its own right to open files.
+
+#include <executorch/extension/data_loader/file_data_loader.h>
+#include <executorch/extension/data_loader/mmap_data_loader.h>
+#include <executorch/extension/module/module.h>
+#include <executorch/extension/tensor/tensor.h>
+#include <executorch/runtime/platform/runtime.h>
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cinttypes>
+#include <functional>
+#include <vector>
+
+#include <weightlift/executorch.h>
+
+#include "or_exit.h"
+
+namespace {
+
+namespace extension = executorch::extension;
+namespace runtime = executorch::runtime;
+
+constexpr const char* kUsage =
+    "Usage: executorch_runner --model_path PATH|fd:///N [--loader weightlift|file|mmap|mmap-lock]";
+
+void check(runtime::Error error, const char* action) {
+  if (error == runtime::Error::Ok) return;
+  exit_with(std::string("can't ") + action + ": ExecuTorch's error " + runtime::to_string(error));
+}
+
+template <typename T>
+T take(runtime::Result<T> result, const char* action) {
+  check(result.error(), action);
+  return std::move(result.get());
+}
+
+void forbid_opening_files() {
+  landlock_ruleset_attr handled{};
+  handled.handled_access_fs =
+      LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
+  const weightlift::UniqueFd rules(
+      static_cast<int>(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0)));
+  if (rules && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
+    syscall(SYS_landlock_restrict_self, rules.get(), 0);
+  const weightlift::UniqueFd root(open("/", O_RDONLY | O_CLOEXEC));
+  std::fputs(root ? "Not sandboxed: this kernel has no Landlock.\n" : "Sandboxed: no file can be opened.\n",
+             stderr);
+}
+
+template <typename Loader>
+std::unique_ptr<Loader> on_heap(runtime::Result<Loader> loader) {
+  return std::make_unique<Loader>(take(std::move(loader), "open the model"));
+}
+
+std::unique_ptr<weightlift::ExecuTorchLoader> our_loader(const char* source) {
+  weightlift::ExecuTorchOptions options;
+  options.on_error = [](const weightlift::Error& error) {
+    std::fprintf(stderr, "%s\n", printable(error.message()).c_str());
+  };
+  options.adopt.may_set_direct = true;  // The shell that passed the descriptor won't read it meanwhile.
+  return on_heap(weightlift::ExecuTorchLoader::from(source, alignof(std::max_align_t), options));
+}
+
+// ExecuTorch's own, for comparison.
+std::unique_ptr<runtime::DataLoader> stock_loader(std::string_view name, const char* path) {
+  using Mmap = extension::MmapDataLoader;
+  if (name == "file") return on_heap(extension::FileDataLoader::from(path));
+  if (name == "mmap") return on_heap(Mmap::from(path, Mmap::MlockConfig::NoMlock));
+  if (name == "mmap-lock") return on_heap(Mmap::from(path, Mmap::MlockConfig::UseMlock));
+  exit_with(kUsage, 2);
+}
+
+std::vector<extension::TensorPtr> ones_for(const runtime::MethodMeta& method) {
+  std::vector<extension::TensorPtr> inputs;
+  for (size_t i = 0; i < method.num_inputs(); ++i) {
+    if (take(method.input_tag(i), "describe an input") != runtime::Tag::Tensor) continue;
+    const runtime::TensorInfo input = take(method.input_tensor_meta(i), "describe an input");
+    inputs.push_back(extension::ones({input.sizes().begin(), input.sizes().end()}, input.scalar_type()));
+  }
+  return inputs;
+}
+
+// Other inputs keep the values that they were exported with.
+void set_inputs(extension::Module& module, const runtime::MethodMeta& method,
+                const std::vector<extension::TensorPtr>& tensors) {
+  auto next = tensors.begin();
+  for (size_t i = 0; i < method.num_inputs(); ++i) {
+    if (method.input_tag(i).get() == runtime::Tag::Tensor)
+      check(module.set_input(**next++, i), "set an input");
+  }
+}
+
+void print_output(size_t index, const runtime::EValue& output) {
+  std::printf("output %zu:", index);
+  if (output.isTensor()) {
+    const executorch::aten::Tensor& tensor = output.toTensor();
+    const auto count = static_cast<size_t>(tensor.numel());
+    for (size_t i = 0;
+         tensor.scalar_type() == executorch::aten::ScalarType::Float && i < std::min<size_t>(count, 8); ++i)
+      std::printf(" %.9g", static_cast<double>(tensor.const_data_ptr<float>()[i]));
+    std::printf(" (%zu values, hash %zx)", count,
+                std::hash<std::string_view>()({tensor.const_data_ptr<char>(), tensor.nbytes()}));
+  }
+  std::puts(output.isTensor() ? "" : " not a tensor");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const char* source = nullptr;
+  std::string_view loader_name = "weightlift";
+  for (int i = 1; i < argc; i += 2) {
+    const std::string_view flag = argv[i];
+    if (i + 1 == argc || (flag != "--model_path" && flag != "--loader")) exit_with(kUsage, 2);
+    if (flag == "--model_path") source = argv[i + 1];
+    if (flag == "--loader") loader_name = argv[i + 1];
+  }
+  if (source == nullptr) exit_with(kUsage, 2);
+  runtime::runtime_init();
+  if (std::string_view(source).substr(0, 6) == "fd:///") forbid_opening_files();
+
+  const auto start = std::chrono::steady_clock::now();
+  const auto seconds = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  std::unique_ptr<weightlift::ExecuTorchLoader> ours =
+      loader_name == "weightlift" ? our_loader(source) : nullptr;
+  const weightlift::ExecuTorchLoader* reporter = ours.get();
+  extension::Module module(ours ? std::move(ours) : stock_loader(loader_name, source));
+  check(module.load_forward(), "load the model");
+  const double loaded = seconds();
+
+  const runtime::MethodMeta method = take(module.method_meta("forward"), "describe the model");
+  const std::vector<extension::TensorPtr> inputs = ones_for(method);
+  set_inputs(module, method, inputs);
+  const std::vector<runtime::EValue> outputs = take(module.forward(), "run the model");
+  std::fprintf(stderr, "seconds to load: %f\nseconds to the first output: %f\n", loaded, seconds());
+  for (size_t i = 0; i < outputs.size(); ++i) print_output(i, outputs[i]);
+
+  if (reporter == nullptr) return 0;
+  const weightlift::Report report = or_exit(reporter->report());
+  std::fprintf(stderr,
+               "bytes in place: %" PRIu64 "\nbytes staged: %" PRIu64 "\nbytes buffered: %" PRIu64
+               "\nbytes read: %" PRIu64 "\n",
+               report.bytes_in_place, report.bytes_staged, report.bytes_buffered, report.bytes_read);
+  for (const std::string& fallback : report.fallbacks)
+    std::fprintf(stderr, "%s\n", printable(fallback).c_str());
+  return 0;
+}

@@ -1,0 +1,137 @@
+// Loads a GGUF model into llama.cpp, through weightlift or one of the stock modes, and continues a prompt.
+
+#include <ggml-backend.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "load_model.h"
+#include "or_exit.h"
+
+namespace {
+
+constexpr const char* kUsage =
+    "Usage: llama_cpp_runner --model PATH|fd:///N [--loader weightlift|mmap|no-mmap|direct-io] [--prompt "
+    "TEXT] "
+    "[--tokens N] [--repack REGEX]";
+
+// The CPU's buffer type that rearranges quantised weights, and so isn't plain host memory.
+ggml_backend_buffer_type_t repacking_buffer_type() {
+  ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+  const auto extras = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(ggml_backend_reg_get_proc_address(
+      ggml_backend_dev_backend_reg(cpu), "ggml_backend_dev_get_extra_bufts"));
+  for (ggml_backend_buffer_type_t* type = extras != nullptr ? extras(cpu) : nullptr;
+       type != nullptr && *type != nullptr; ++type) {
+    if (std::string_view(ggml_backend_buft_name(*type)) == "CPU_REPACK") return *type;
+  }
+  exit_with("this ggml can't repack: leave out --repack");
+}
+
+LoadedModel load(const std::string& source, const std::string& loader, llama_model_params params) {
+  if (loader == "weightlift") {
+    weightlift::AdoptOptions adopt;
+    adopt.may_set_direct = true;
+    const weightlift::Checkpoint checkpoint = or_exit(
+        source.rfind("fd:///", 0) == 0
+            ? weightlift::Checkpoint::from_shards({or_exit(weightlift::File::adopt_uri(source, adopt))})
+            : weightlift::Checkpoint::open(source));
+    weightlift::Engine engine = or_exit(weightlift::Engine::create());
+    return or_exit(load_model(engine, checkpoint, params));
+  }
+  if (loader != "mmap" && loader != "no-mmap" && loader != "direct-io") exit_with(kUsage, 2);
+  params.use_mmap = loader == "mmap";
+  params.use_direct_io = loader == "direct-io";
+  LoadedModel loaded{nullptr, llama_model_ptr(llama_model_load_from_file(source.c_str(), params))};
+  if (!loaded.model) exit_with("llama.cpp can't load the model");
+  return loaded;
+}
+
+std::vector<llama_token> tokenize(const llama_vocab* vocabulary, const std::string& text) {
+  std::vector<llama_token> tokens(text.size() + 2);
+  const int count = llama_tokenize(vocabulary, text.data(), static_cast<int>(text.size()), tokens.data(),
+                                   static_cast<int>(tokens.size()), true, false);
+  if (count <= 0) exit_with("the prompt has no tokens");
+  tokens.resize(static_cast<size_t>(count));
+  return tokens;
+}
+
+llama_context_ptr make_context(llama_model* model, size_t tokens) {
+  cpu_set_t cores;
+  llama_context_params params = llama_context_default_params();
+  params.n_ctx = params.n_batch = static_cast<uint32_t>(tokens);
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0)
+    params.n_threads = params.n_threads_batch = CPU_COUNT(&cores);
+  llama_context_ptr context(llama_init_from_model(model, params));
+  if (!context) exit_with("llama.cpp can't make a context");
+  return context;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::map<std::string, std::string> flags{{"--model", ""},
+                                           {"--loader", "weightlift"},
+                                           {"--prompt", "The capital of France is"},
+                                           {"--tokens", "8"},
+                                           {"--repack", ""}};
+  for (int i = 1; i < argc; i += 2) {
+    if (i + 1 == argc || flags.count(argv[i]) == 0) exit_with(kUsage, 2);
+    flags[argv[i]] = argv[i + 1];
+  }
+  char* rest = nullptr;
+  const unsigned long wanted = std::strtoul(flags["--tokens"].c_str(), &rest, 10);
+  if (flags["--model"].empty() || *rest != '\0' || wanted < 1 || wanted > 4096) exit_with(kUsage, 2);
+
+  llama_log_set(
+      [](ggml_log_level level, const char* text, void* /*unused*/) {
+        if (level == GGML_LOG_LEVEL_ERROR) std::fprintf(stderr, "%s\n", printable(text).c_str());
+      },
+      nullptr);
+  llama_backend_init();
+  // llama_model_init_from_user never repacks by itself. That changes the rounding, so the stock modes don't
+  // either.
+  llama_model_params params = llama_model_default_params();
+  params.use_extra_bufts = false;
+  std::array<llama_model_tensor_buft_override, 2> overrides{};
+  if (!flags["--repack"].empty()) {
+    overrides[0] = {flags["--repack"].c_str(), repacking_buffer_type()};
+    params.tensor_buft_overrides = overrides.data();
+  }
+
+  const auto start = std::chrono::steady_clock::now();
+  const auto print_time = [&](const char* label) {
+    std::fprintf(stderr, "seconds to %s: %f\n", label,
+                 std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  };
+  const LoadedModel loaded = load(flags["--model"], flags["--loader"], params);
+  print_time("load");
+  if (loaded.metadata)
+    std::fprintf(stderr, "tensors in the batch: %zu\ntensors streamed: %zu\n", loaded.tensors_in_batch,
+                 loaded.tensors_streamed);
+
+  const llama_vocab* vocabulary = llama_model_get_vocab(loaded.model.get());
+  const auto words = static_cast<size_t>(llama_vocab_n_tokens(vocabulary));
+  std::vector<llama_token> tokens = tokenize(vocabulary, flags["--prompt"]);
+  const llama_context_ptr context = make_context(loaded.model.get(), tokens.size() + wanted);
+  for (unsigned long made = 0; made < wanted; ++made) {
+    if (llama_decode(context.get(), llama_batch_get_one(tokens.data(), static_cast<int>(tokens.size()))) != 0)
+      exit_with("llama.cpp can't decode");
+    const float* logits = llama_get_logits_ith(context.get(), -1);
+    const auto best = static_cast<llama_token>(std::max_element(logits, logits + words) - logits);
+    if (made == 0) print_time("the first output");
+
+    std::array<char, 256> piece{};
+    const int size = llama_token_to_piece(vocabulary, best, piece.data(), piece.size(), 0, true);
+    const size_t hash =
+        std::hash<std::string_view>()({reinterpret_cast<const char*>(logits), words * sizeof(float)});
+    std::printf("logits' hash %016zx: %s\n", hash,
+                printable({piece.data(), static_cast<size_t>(std::max(size, 0))}).c_str());
+    tokens = {best};
+  }
+  return 0;
+}

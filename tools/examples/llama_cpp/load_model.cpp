@@ -112,7 +112,7 @@ Result<Work> sort_out(const Checkpoint& checkpoint, const std::vector<ggml_tenso
   return work;
 }
 
-// Repacking, Hexagon and OpenCL buffers take only whole tensors, so these pass through memory of ours.
+// Some devices' buffers (OpenCL, Hexagon) take only whole tensors, which rules out a Sink.
 Result<void> stream_in(weightlift::Engine& engine, const Checkpoint& checkpoint, const Work& work) {
   auto stream = checkpoint.stream(engine, work.stream, /*budget_bytes=*/256 << 20);
   if (!stream) return stream.error();
@@ -147,6 +147,15 @@ Result<LoadedModel> load_model(weightlift::Engine& engine, const Checkpoint& che
 
   const Result<Work> work = sort_out(checkpoint, tensors);
   if (!work) return work.error();
+  // From metadata, b9222 gives quantised tensors wrong strides while it places them, so no GPU accepts them.
+  const auto is_quantised = [](const ggml_tensor* tensor) { return ggml_is_quantized(tensor->type); };
+  if (!work->stream.empty() && params.tensor_buft_overrides == nullptr &&
+      std::any_of(tensors.begin(), tensors.end(), is_quantised) &&
+      std::none_of(work->stream_targets.begin(), work->stream_targets.end(), is_quantised)) {
+    return Error(
+        ErrorCode::Unsupported,
+        "this llama.cpp would leave the quantised weights on the CPU: use the stock loader to offload them");
+  }
   const auto batch = checkpoint.submit(engine, work->batch);
   if (!batch) return batch.error();
   if (auto streamed = stream_in(engine, checkpoint, *work); !streamed) return streamed.error();

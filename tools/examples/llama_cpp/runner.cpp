@@ -1,6 +1,5 @@
 // Loads a GGUF model into llama.cpp, through weightlift or one of the stock modes, and continues a prompt.
 
-#include <ggml-backend.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -18,18 +17,13 @@ namespace {
 constexpr const char* kUsage =
     "Usage: llama_cpp_runner --model PATH|fd:///N [--loader weightlift|mmap|no-mmap|direct-io] [--prompt "
     "TEXT] "
-    "[--tokens N] [--repack REGEX]";
+    "[--tokens N] [--gpu-layers N]";
 
-// The CPU's buffer type that rearranges quantised weights, and so isn't plain host memory.
-ggml_backend_buffer_type_t repacking_buffer_type() {
-  ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-  const auto extras = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(ggml_backend_reg_get_proc_address(
-      ggml_backend_dev_backend_reg(cpu), "ggml_backend_dev_get_extra_bufts"));
-  for (ggml_backend_buffer_type_t* type = extras != nullptr ? extras(cpu) : nullptr;
-       type != nullptr && *type != nullptr; ++type) {
-    if (std::string_view(ggml_backend_buft_name(*type)) == "CPU_REPACK") return *type;
-  }
-  exit_with("this ggml can't repack: leave out --repack");
+unsigned long count_of(const std::string& text) {
+  char* rest = nullptr;
+  const unsigned long count = std::strtoul(text.c_str(), &rest, 10);
+  if (text.empty() || *rest != '\0' || count > 4096) exit_with(kUsage, 2);
+  return count;
 }
 
 LoadedModel load(const std::string& source, const std::string& loader, llama_model_params params) {
@@ -78,14 +72,13 @@ int main(int argc, char** argv) {
                                            {"--loader", "weightlift"},
                                            {"--prompt", "The capital of France is"},
                                            {"--tokens", "8"},
-                                           {"--repack", ""}};
+                                           {"--gpu-layers", "0"}};
   for (int i = 1; i < argc; i += 2) {
     if (i + 1 == argc || flags.count(argv[i]) == 0) exit_with(kUsage, 2);
     flags[argv[i]] = argv[i + 1];
   }
-  char* rest = nullptr;
-  const unsigned long wanted = std::strtoul(flags["--tokens"].c_str(), &rest, 10);
-  if (flags["--model"].empty() || *rest != '\0' || wanted < 1 || wanted > 4096) exit_with(kUsage, 2);
+  const unsigned long wanted = count_of(flags["--tokens"]);
+  if (flags["--model"].empty()) exit_with(kUsage, 2);
 
   llama_log_set(
       [](ggml_log_level level, const char* text, void* /*unused*/) {
@@ -97,11 +90,7 @@ int main(int argc, char** argv) {
   // either.
   llama_model_params params = llama_model_default_params();
   params.use_extra_bufts = false;
-  std::array<llama_model_tensor_buft_override, 2> overrides{};
-  if (!flags["--repack"].empty()) {
-    overrides[0] = {flags["--repack"].c_str(), repacking_buffer_type()};
-    params.tensor_buft_overrides = overrides.data();
-  }
+  params.n_gpu_layers = static_cast<int32_t>(count_of(flags["--gpu-layers"]));
 
   const auto start = std::chrono::steady_clock::now();
   const auto print_time = [&](const char* label) {

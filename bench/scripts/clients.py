@@ -1,0 +1,65 @@
+"""Times cold loads by ExecuTorch and llama.cpp, through us and through their own loaders, and compares the outputs.
+
+Usage, after tests/clients/run.sh: build/clients/bin/python bench/scripts/clients.py FOLDER. It makes 6 GB of models
+in that folder, which takes ten minutes, and keeps them for the next run.
+"""
+
+import re
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from llama_shaped import SMALL_MODEL, llama_shaped
+from rounds import Figures, Race, make_cold, reclaim_from_host
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "build/client-programs/bin"
+ROUNDS = 11
+
+
+def made(output: Path, script: str, source: str, *flags: str) -> Path:
+    if not output.exists():
+        subprocess.check_call([sys.executable, ROOT / "tools/examples" / script, source, output, *flags])
+    return output
+
+
+def race(model: Path, command: list[str], loaders: list[str]) -> None:
+    outputs = set()
+
+    def run(loader: str) -> Figures:
+        result = subprocess.run([*command, str(model), "--loader", loader], capture_output=True, text=True, check=True)
+        outputs.add(result.stdout)
+        if len(outputs) > 1:
+            sys.exit(f"{loader} gave another output for {model}: {outputs}")
+        return {label: float(value) for label, value in re.findall(r"^(seconds .*): (.*)$", result.stderr, re.M)}
+
+    def prepare() -> None:
+        make_cold(model)
+        reclaim_from_host(3 * model.stat().st_size)  # For the page cache, the weights and a repacked copy.
+
+    entrants = {loader: partial(run, loader) for loader in ["weightlift", *loaders]}
+    Race(entrants, prepare, ROUNDS).show(f"{model.name}, {model.stat().st_size / 1e6:.0f} MB")
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    programs = [
+        made(folder / "portable.pte", "executorch/export_model.py", SMALL_MODEL),
+        made(folder / "xnnpack.pte", "executorch/export_model.py", SMALL_MODEL, "--xnnpack"),
+    ]
+    models = [
+        made(folder / "smollm2.gguf", "llama_cpp/convert_model.py", SMALL_MODEL),
+        made(folder / "llama-shaped.gguf", "llama_cpp/convert_model.py", str(llama_shaped(folder / "llama-shaped").parent)),
+    ]
+    for program in programs:
+        race(program, [str(PROGRAMS / "executorch_runner"), "--model_path"], ["file", "mmap", "mmap-lock"])
+    for model in models:
+        command = [str(PROGRAMS / "llama_cpp_runner"), "--tokens", "1", "--prompt", "Hello", "--model"]
+        race(model, command, ["mmap", "no-mmap", "direct-io"])
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))

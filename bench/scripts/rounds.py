@@ -1,0 +1,64 @@
+"""Interleaved rounds of whole programs, by the method of the C++ suites."""
+
+import contextlib
+import mmap
+import os
+import random
+import statistics
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+Figures = dict[str, float]
+
+
+def make_cold(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def make_warm(path: Path) -> None:
+    block = bytearray(8 << 20)
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(block):
+            pass
+
+
+def reclaim_from_host(size: int) -> None:
+    """A virtual machine may give free memory back, and the next to touch it would wait for the host."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, mmap.PAGESIZE):
+            memory[offset] = 1
+
+
+class Race:
+    """Runs a warm-up round and then `rounds` more, each in a shuffled order, with `prepare` before every run."""
+
+    def __init__(self, entrants: Mapping[str, Callable[[], Figures]], prepare: Callable[[], None], rounds: int) -> None:
+        self.runs: dict[str, list[Figures]] = {name: [] for name in entrants}
+        order = list(entrants)
+        for round_number in range(rounds + 1):
+            random.shuffle(order)
+            for name in order:
+                prepare()
+                figures = entrants[name]()
+                if round_number > 0:
+                    self.runs[name].append(figures)
+
+    def median(self, name: str, figure: str) -> float:
+        return statistics.median(run[figure] for run in self.runs[name])
+
+    def over_ours(self, name: str, figure: str) -> float:
+        """Pairing the rounds cancels the noise that they share."""
+        pairs = zip(self.runs[name], self.runs["weightlift"], strict=True)
+        return statistics.median(theirs[figure] / ours[figure] for theirs, ours in pairs)
+
+    def show(self, title: str) -> None:
+        figures = list(self.runs["weightlift"][0])
+        print(f"\n{title}: medians, and in brackets the median of each round's ratio to ours")
+        print(" " * 28 + "".join(f"{figure:>30}" for figure in figures))
+        for name, runs in self.runs.items():
+            cells = [f"{self.median(name, each):.3f} ({self.over_ours(name, each):.2f}x)" if each in runs[0] else "" for each in figures]
+            print(f"{name:28}" + "".join(f"{cell:>30}" for cell in cells), flush=True)

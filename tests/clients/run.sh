@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Runs models through the ExecuTorch loader and the llama.cpp example, beside their stock loaders, and compiles the
+# docs' snippets. It installs both, and downloads a small model. Options go to cmake.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+# shellcheck source=tools/packages.sh
+source tools/packages.sh
+install_packages "${test_packages[@]}" mesa-vulkan-drivers
+# shellcheck source=tests/clients/environment.sh
+source tests/clients/environment.sh
+
+cmake --preset clients --log-level=WARNING "${client_options[@]}" "$@"
+cmake --build build/client-programs --target executorch_test executorch_runner llama_cpp_runner \
+  weightlift_{core,checkpoint,profile,executorch}_shared
+build/client-programs/bin/executorch_test --gtest_brief=1
+
+runs=()
+for tests in "clients/test_executorch.py" "clients/test_llama_cpp.py docs/test_snippets.py"; do
+  read -ra files <<<"$tests"
+  WEIGHTLIFT_EXECUTORCH=$executorch "$clients/bin/pytest" -q -rs -p no:cacheprovider --disable-warnings \
+    --basetemp "build/client-programs/scratch${#runs[@]}" "${files[@]/#/tests/}" &
+  runs+=($!)
+done
+trap 'rm -rf build/client-programs/scratch?' EXIT
+wait_for_all "${runs[@]}"

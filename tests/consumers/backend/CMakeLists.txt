@@ -1,0 +1,28 @@
+# A backend's project. WAY is package, subdirectory or fetch, and FROM is the folder or URL for the last two.
+cmake_minimum_required(VERSION 3.21)
+project(backend CXX)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(WAY STREQUAL package)
+  find_package(weightlift 0.1 REQUIRED COMPONENTS ${PARTS})
+elseif(WAY STREQUAL subdirectory)
+  add_subdirectory(${FROM} weightlift)
+else()
+  include(FetchContent)
+  FetchContent_Declare(weightlift GIT_REPOSITORY ${FROM} GIT_TAG main)
+  FetchContent_MakeAvailable(weightlift)
+endif()
+
+add_executable(load_file load_file.cpp)
+target_link_libraries(load_file PRIVATE weightlift::core)
+add_executable(load_nothing load_nothing.cpp)
+
+if(checkpoint IN_LIST PARTS)
+  add_executable(load_tensor load_tensor.cpp)
+  target_link_libraries(load_tensor PRIVATE weightlift::checkpoint weightlift::sha256)
+endif()
+if(c IN_LIST PARTS)
+  add_executable(load_from_cpp11 load_from_cpp11.cpp)
+  set_target_properties(load_from_cpp11 PROPERTIES CXX_STANDARD 11)
+  target_link_libraries(load_from_cpp11 PRIVATE weightlift::c)
+endif()

@@ -32,10 +32,18 @@ set(system_libraries -pthread)
 if(WEIGHTLIFT_HAS_URING)
   set(uring_queue queue/uring_queue.cpp)
   list(APPEND system_libraries ${WEIGHTLIFT_LIBURING_LDFLAGS})  # By name, so that -static finds the archive.
+  foreach(folder IN LISTS CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+    list(REMOVE_ITEM system_libraries -L${folder})
+  endforeach()
 else()
   set(uring_queue queue/no_uring_queue.cpp)
   message(STATUS "weightlift: building without io_uring; loads will use the pread pool")
 endif()
+
+# A C compiler doesn't link the C++ runtime by itself.
+set(cpp_runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER cpp_runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+list(TRANSFORM cpp_runtime PREPEND -l)
 
 weightlift_add_library(core
   DESCRIPTION "${PROJECT_DESCRIPTION}"
@@ -53,7 +61,7 @@ weightlift_add_library(core
     buffer.h engine.h export.h fence.h file.h layout.h load.h observer.h options.h read.h report.h result.h sink.h
     unique_fd.h version.h weightlift.h
   LINKS ${system_libraries}
-  PC_LIBS ${system_libraries})
+  PC_LIBS ${system_libraries} ${cpp_runtime})
 weightlift_require(core target_compile_features cxx_std_17)
 # What doesn't work on each read of a batch, or on bytes, is compiled for size: that keeps the core under 150 KB in a
 # backend. An option for single files would take them out of a unity build.

@@ -28,18 +28,20 @@ def race(model: Path, command: list[str], loaders: list[str]) -> None:
     outputs = set()
 
     def run(loader: str) -> Figures:
-        result = subprocess.run([*command, str(model), "--loader", loader], capture_output=True, text=True, check=True)
+        make_cold(model)
+        reclaim_from_host(3 * model.stat().st_size)  # For the page cache, the weights and a repacked copy.
+        result = subprocess.run(
+            [*command, str(model), "--loader", loader], capture_output=True, text=True, check=True
+        )
         outputs.add(result.stdout)
         if len(outputs) > 1:
             sys.exit(f"{loader} gave another output for {model}: {outputs}")
-        return {label: float(value) for label, value in re.findall(r"^(seconds .*): (.*)$", result.stderr, re.M)}
-
-    def prepare() -> None:
-        make_cold(model)
-        reclaim_from_host(3 * model.stat().st_size)  # For the page cache, the weights and a repacked copy.
+        return {
+            label: float(value) for label, value in re.findall(r"^(seconds .*): (.*)$", result.stderr, re.M)
+        }
 
     entrants = {loader: partial(run, loader) for loader in ["weightlift", *loaders]}
-    Race(entrants, prepare, ROUNDS).show(f"{model.name}, {model.stat().st_size / 1e6:.0f} MB")
+    Race(entrants, ROUNDS).show(f"{model.name}, {model.stat().st_size / 1e6:.0f} MB")
 
 
 def main(folder: Path) -> None:
@@ -50,7 +52,11 @@ def main(folder: Path) -> None:
     ]
     models = [
         made(folder / "smollm2.gguf", "llama_cpp/convert_model.py", SMALL_MODEL),
-        made(folder / "llama-shaped.gguf", "llama_cpp/convert_model.py", str(llama_shaped(folder / "llama-shaped").parent)),
+        made(
+            folder / "llama-shaped.gguf",
+            "llama_cpp/convert_model.py",
+            str(llama_shaped(folder / "llama-shaped").parent),
+        ),
     ]
     for program in programs:
         race(program, [str(PROGRAMS / "executorch_runner"), "--model_path"], ["file", "mmap", "mmap-lock"])

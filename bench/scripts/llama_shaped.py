@@ -31,7 +31,13 @@ def llama_shaped(folder: Path) -> Path:
     small = huggingface_hub.snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.txt"])
     shutil.copytree(small, folder, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True)
     config = json.loads((folder / "config.json").read_text())
-    config.update(hidden_size=HIDDEN, intermediate_size=WIDE, num_hidden_layers=LAYERS, num_attention_heads=32, num_key_value_heads=8)
+    config.update(
+        hidden_size=HIDDEN,
+        intermediate_size=WIDE,
+        num_hidden_layers=LAYERS,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+    )
     (folder / "config.json").write_text(json.dumps(config))
 
     shapes = {f"layers.{i}.{name}": shape for i in range(LAYERS) for name, shape in LAYER.items()}

@@ -4,7 +4,6 @@ Usage: open_header.py WEIGHTLIFT, in a folder on the drive. Our time is a whole 
 one tensor, and theirs only the call that opens the file.
 """
 
-import os
 import statistics
 import subprocess
 import sys
@@ -17,13 +16,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from rounds import make_cold
+
 ROUNDS = 15
 
 
 def cold_seconds(path: Path, action: Callable[[], object]) -> float:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    make_cold(path)
     start = time.perf_counter()
     opened = action()
     seconds = time.perf_counter() - start

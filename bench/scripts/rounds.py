@@ -34,15 +34,14 @@ def reclaim_from_host(size: int) -> None:
 
 
 class Race:
-    """Runs a warm-up round and then `rounds` more, each in a shuffled order, with `prepare` before every run."""
+    """Runs a warm-up round and then `rounds` more, each in a shuffled order."""
 
-    def __init__(self, entrants: Mapping[str, Callable[[], Figures]], prepare: Callable[[], None], rounds: int) -> None:
+    def __init__(self, entrants: Mapping[str, Callable[[], Figures]], rounds: int) -> None:
         self.runs: dict[str, list[Figures]] = {name: [] for name in entrants}
         order = list(entrants)
         for round_number in range(rounds + 1):
             random.shuffle(order)
             for name in order:
-                prepare()
                 figures = entrants[name]()
                 if round_number > 0:
                     self.runs[name].append(figures)
@@ -60,5 +59,10 @@ class Race:
         print(f"\n{title}: medians, and in brackets the median of each round's ratio to ours")
         print(" " * 28 + "".join(f"{figure:>30}" for figure in figures))
         for name, runs in self.runs.items():
-            cells = [f"{self.median(name, each):.3f} ({self.over_ours(name, each):.2f}x)" if each in runs[0] else "" for each in figures]
+            cells = [
+                f"{self.median(name, each):.3f} ({self.over_ours(name, each):.2f}x)"
+                if each in runs[0]
+                else ""
+                for each in figures
+            ]
             print(f"{name:28}" + "".join(f"{cell:>30}" for cell in cells), flush=True)

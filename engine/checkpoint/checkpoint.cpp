@@ -53,6 +53,7 @@ CheckpointFormat Checkpoint::format() const noexcept { return contents_->format;
 const std::vector<File>& Checkpoint::shards() const noexcept { return contents_->files; }
 const std::vector<TensorInfo>& Checkpoint::tensors() const noexcept { return contents_->tensors; }
 const Metadata& Checkpoint::metadata() const noexcept { return contents_->metadata; }
+bool Checkpoint::has_metadata() const noexcept { return contents_->has_metadata; }
 const std::vector<std::string>& Checkpoint::warnings() const noexcept { return contents_->warnings; }
 
 const TensorInfo* Checkpoint::find(std::string_view name) const noexcept { return contents_->find(name); }

@@ -111,6 +111,7 @@ std::shared_ptr<const Contents> Contents::join(std::vector<Shard> shards) {
     for (TensorInfo& tensor : header.tensors) tensor.shard = contents->files.size();
     contents->files.push_back(file);
     contents->metadata.merge(header.metadata);
+    contents->has_metadata |= header.has_metadata;
     contents->warnings.insert(contents->warnings.end(), header.warnings.begin(), header.warnings.end());
     if (contents->tensors.empty()) {
       contents->tensors = std::move(header.tensors);

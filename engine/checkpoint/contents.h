@@ -30,6 +30,7 @@ struct Contents {
   std::vector<TensorInfo> tensors;
   std::vector<Entry> by_name;  // Sorted by hash, and then by name.
   Metadata metadata;
+  bool has_metadata = false;
   std::vector<std::string> warnings;
 };
 

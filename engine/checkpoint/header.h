@@ -15,6 +15,7 @@ struct Header {
   CheckpointFormat format = CheckpointFormat::Safetensors;
   std::vector<TensorInfo> tensors{};
   Metadata metadata{};
+  bool has_metadata = true;
   std::vector<std::string> warnings{};
 };
 

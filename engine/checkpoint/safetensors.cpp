@@ -73,12 +73,13 @@ Header parse_safetensors(Prefix& file) {
   const simdjson::dom::object root = parse_object(parser, text, file.name(), "its header");
   if (root.size() > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
 
-  Header header{.format = CheckpointFormat::Safetensors};
+  Header header{.format = CheckpointFormat::Safetensors, .has_metadata = false};
   header.tensors.reserve(root.size());
   std::vector<uint64_t> offsets;
   for (const auto [name, entry] : root) {
     if (name == "__metadata__") {
       read_metadata(header.metadata, entry, file);
+      header.has_metadata |= !entry.is_null();
     } else {
       header.tensors.emplace_back().name = name;
       read_tensor(header.tensors.back(), entry, offsets, file);

@@ -29,6 +29,8 @@ function(weightlift_add_library name)
   endforeach()
   set_target_properties(${static} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  # Or a backend's shared library would export our API, and two in one process would share one copy of it.
+  target_link_options(${static} INTERFACE LINKER:--exclude-libs,lib${file_name}.a)
   set(kinds static)
 
   if(WEIGHTLIFT_INSTALL OR WEIGHTLIFT_LINKS_SHARED)

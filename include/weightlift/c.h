@@ -7,10 +7,12 @@
  * - A call that can fail returns NULL, or an error for you to destroy. On failure the handle that it would
  * have made is NULL.
  * - A NULL handle, or one of another type, is an error. Calls that return no error give 0, NULL or (for a
- *   descriptor) -1 instead, and do nothing.
+ *   descriptor) -1 instead, and do nothing. Only a report, a tensor or a metadata value can't be told from
+ *   another type.
  * - Destroy each handle once, in any order, while no other thread is in a call on it.
  * - Zero a struct that you pass, and set its struct_size to its sizeof: then zero means the default, in this
  *   release and in later ones. NULL options are the defaults.
+ * - A struct that the library makes has the struct_size of the release that is running.
  * - A time-out is in milliseconds. A negative one never ends. */
 
 /* NOLINTBEGIN(modernize-*): this is C. */
@@ -176,7 +178,7 @@ typedef struct weightlift_destination {
   weightlift_buffer* buffer;
   weightlift_sink* sink;
   void* data;
-  size_t size;    /* This and the next two describe `data`. */
+  size_t size;    /* This and the next two describe `data`, and are 0 without it. */
   int32_t memory; /* WEIGHTLIFT_MEMORY_ */
   int32_t dma_buf_fd;
 } weightlift_destination;
@@ -223,6 +225,7 @@ typedef struct weightlift_load_options {
 /* Only the library makes one, and later releases may add fields at the end. Wherever a call gives one, pass
  * NULL to go without. */
 typedef struct weightlift_report {
+  size_t struct_size;
   uint64_t bytes;
   uint64_t bytes_in_place;
   uint64_t bytes_staged;
@@ -258,8 +261,8 @@ WEIGHTLIFT_EXPORT weightlift_error* weightlift_engine_submit(weightlift_engine* 
                                                              const weightlift_read* reads, size_t count,
                                                              const weightlift_load_options* options,
                                                              weightlift_load** load);
-/* Cancels the loads in flight and waits for them; but a tensor stream keeps its engine until it is destroyed.
- */
+/* Cancels the loads in flight, and waits for them. While one of its tensor streams lives, it does neither:
+ * the whole engine then runs on until the last of those is destroyed. */
 WEIGHTLIFT_EXPORT void weightlift_engine_destroy(weightlift_engine* engine);
 
 /* ---- Loads: load.h ---- */

@@ -3,7 +3,7 @@
 
 /* The C API for checkpoints, under the rules in c.h. It is part of weightlift::c wherever
  * weightlift::checkpoint is built. What a call gives as a const pointer lives as long as the checkpoint's
- * handle. */
+ * handle, and isn't yours to destroy. */
 
 /* NOLINTBEGIN(modernize-*): this is C. */
 
@@ -24,6 +24,7 @@ enum { WEIGHTLIFT_FORMAT_SAFETENSORS = 1, WEIGHTLIFT_FORMAT_GGUF = 2 };
 
 /* Only the library makes one, and later releases may add fields at the end. */
 typedef struct weightlift_tensor_info {
+  size_t struct_size;
   const char* name; /* It ends in a NUL, and may hold others within its name_size bytes. */
   size_t name_size;
   const char* dtype;
@@ -80,9 +81,11 @@ WEIGHTLIFT_EXPORT const weightlift_metadata_value* weightlift_metadata_element(
     const weightlift_metadata_value* array, size_t index);
 WEIGHTLIFT_EXPORT size_t weightlift_metadata_element_count(const weightlift_metadata_value* array);
 
-/* For an array it is WEIGHTLIFT_METADATA_ARRAY: ask its elements for theirs. */
+/* For an array, the first gives WEIGHTLIFT_METADATA_ARRAY. The second takes only an array. */
 WEIGHTLIFT_EXPORT weightlift_error* weightlift_metadata_type(const weightlift_metadata_value* value,
                                                              int32_t* type);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_metadata_element_type(const weightlift_metadata_value* array,
+                                                                     int32_t* type);
 /* A value of another kind is an error. The two for integers take any integer or bool that fits. `size` may be
  * NULL. */
 WEIGHTLIFT_EXPORT weightlift_error* weightlift_metadata_string(const weightlift_metadata_value* value,
@@ -121,6 +124,7 @@ typedef struct weightlift_tensor_options {
 
 /* Only the library makes one, and later releases may add fields at the end. It owns all that it points to. */
 typedef struct weightlift_tensor {
+  size_t struct_size;
   size_t request;
   const char* name;
   size_t name_size;

@@ -77,6 +77,8 @@ class WEIGHTLIFT_EXPORT Checkpoint {
   const TensorInfo* find(std::string_view name) const noexcept;
   /// Of all the shards. Where they differ, the first counts.
   const Metadata& metadata() const noexcept;
+  /// False for safetensors with no __metadata__, which their own reader tells from an empty one.
+  bool has_metadata() const noexcept;
   /// A sentence for each oddity that didn't stop it, such as bytes after the last tensor. For people, like
   /// Error::message(), and to be escaped as that is.
   const std::vector<std::string>& warnings() const noexcept;

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include <weightlift/export.h>
 #include <weightlift/result.h>
@@ -32,6 +33,16 @@ namespace weightlift {
 ///
 /// It opens the driver's library itself, so it works beside any version of the CUDA runtime, or none.
 WEIGHTLIFT_EXPORT Result<std::unique_ptr<Sink>> make_cuda_sink(void* device_memory, size_t size,
+                                                               CUstream_st* stream = nullptr) noexcept;
+
+/// Device memory within one allocation.
+struct CudaRange {
+  void* device_memory = nullptr;
+  size_t size = 0;
+};
+
+/// One sink for many ranges on one device, such as a model's tensors. They lie end to end in it, as listed.
+WEIGHTLIFT_EXPORT Result<std::unique_ptr<Sink>> make_cuda_sink(const std::vector<CudaRange>& ranges,
                                                                CUstream_st* stream = nullptr) noexcept;
 
 }  // namespace weightlift

@@ -21,7 +21,8 @@ struct ExecuTorchOptions {
   /// thread that failed, so perhaps on several at once, and must not throw.
   std::function<void(const Error&)> on_error{};
   /// The most memory for bytes that haven't been asked for yet. Delegates ask for one tensor at a time, and
-  /// the drive would idle while they repack it. Under 2 MiB turns reading ahead off.
+  /// the drive would idle while they repack it. What is never asked for stays until the loader goes. Under 2
+  /// MiB turns reading ahead off.
   size_t read_ahead_bytes = 32 << 20;
   /// For "fd:///N".
   AdoptOptions adopt{};

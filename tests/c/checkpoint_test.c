@@ -88,7 +88,7 @@ static void describes_metadata(const weightlift_checkpoint* model) {
   const weightlift_metadata_value* ids = weightlift_checkpoint_metadata(model, "ids");
   OK(weightlift_metadata_type(ids, &type));
   CHECK(type == WEIGHTLIFT_METADATA_ARRAY && weightlift_metadata_element_count(ids) == 2);
-  OK(weightlift_metadata_type(weightlift_metadata_element(ids, 0), &type));
+  OK(weightlift_metadata_element_type(ids, &type));
   OK(weightlift_metadata_uint64(weightlift_metadata_element(ids, 0), &natural));
   OK(weightlift_metadata_int64(weightlift_metadata_element(ids, 1), &integer));
   CHECK(type == WEIGHTLIFT_METADATA_I32 && natural == 5 && integer == -6);

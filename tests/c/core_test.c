@@ -231,6 +231,15 @@ static void refuses_wrong_arguments(weightlift_engine* engine, weightlift_file* 
 
   OK(weightlift_buffer_allocate_for(file, &buffer));
   const weightlift_destination both = {.buffer = buffer, .data = memory, .size = sizeof memory};
+  const weightlift_destination bounded = {.buffer = buffer, .size = 1};
+  weightlift_destination dma_buf = {
+      .data = memory, .size = sizeof memory, .dma_buf_fd = open(kPath, O_RDONLY)};
+  FAILS(weightlift_engine_load_into(engine, file, &bounded, NULL, NULL), INVALID_ARGUMENT, "only 'data'");
+  FAILS(weightlift_engine_load_into(engine, file, &dma_buf, NULL, NULL), INVALID_ARGUMENT,
+        "wouldn't be synced");
+  dma_buf.memory = WEIGHTLIFT_MEMORY_DMA_BUF;
+  FAILS(weightlift_engine_load_into(engine, file, &dma_buf, NULL, NULL), INVALID_ARGUMENT, "dma-buf");
+  CHECK(close(dma_buf.dma_buf_fd) == 0);
   const weightlift_destination nowhere = {.size = kSize};
   FAILS(weightlift_engine_load_into(engine, file, &both, NULL, NULL), INVALID_ARGUMENT, "give one");
   FAILS(weightlift_engine_load_into(engine, file, &nowhere, NULL, NULL), INVALID_ARGUMENT, "null pointer");

@@ -11,7 +11,7 @@ if [[ ! -e $clients/complete ]]; then
   micromamba create --quiet --yes --prefix "$clients" --channel conda-forge --override-channels \
     python=3.13 pip pytorch-cpu=2.14 llama.cpp=9222
   "$clients/bin/pip" install --quiet --no-compile --root-user-action ignore \
-    executorch==1.5.1 'safetensors==0.8.*' transformers gguf pytest
+    executorch==1.5.1 'safetensors==0.8.*' transformers gguf pytest nanobind scikit-build-core
   touch "$clients/complete"
 fi
 

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -54,6 +56,26 @@ def test_logits_equal_each_stock_modes(model):
     assert "tensors streamed: 0\n" in ours.stderr
     for loader in ("mmap", "no-mmap", "direct-io"):
         assert run(model, "--loader", loader).stdout == ours.stdout
+
+
+def test_optional_tensors_that_a_file_does_have(model, tmp_path):
+    source, path = gguf.GGUFReader(model), tmp_path / "llama3.gguf"
+    writer = gguf.GGUFWriter(path, "llama")
+    for key, field in source.fields.items():
+        if not key.startswith(("GGUF.", "general.architecture")):
+            writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
+    for tensor in source.tensors:
+        writer.add_tensor(tensor.name, tensor.data)
+    writer.add_tensor("rope_freqs.weight", np.linspace(1, 8, 32, dtype=np.float32))
+    writer.add_tensor("blk.0.attn_q.bias", np.full(576, 0.1, np.float32))
+    writer.add_tensor(
+        "output.weight", next(t.data for t in source.tensors if t.name == "token_embd.weight") * 2
+    )
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    assert run(path).stdout == run(path, "--loader", "mmap").stdout != run(model).stdout
 
 
 def test_a_quantised_model_split_or_from_a_descriptor(quantised):

@@ -8,4 +8,4 @@ source tools/packages.sh
 install_packages "${test_packages[@]}" clang-19 dpkg-dev file git make python3-pytest
 [[ -d build/release ]] || cmake --preset release
 cmake --build --preset release
-/usr/bin/python3 -B -m pytest -q -rsP -p no:cacheprovider --show-capture=stdout tests/consumers "$@"
+/usr/bin/python3 -B -m pytest -q --tb=short -rsfP -p no:cacheprovider --show-capture=stdout tests/consumers "$@"

@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from working_tree import commit_a_copy
 
 ROOT = Path(__file__).parents[2]
 RELEASE = ROOT / "build/release"
@@ -48,15 +49,7 @@ def prefix(outside):
 
 @pytest.fixture(scope="session")
 def repository(outside):
-    """The working tree, with what isn't committed yet."""
-    folder = outside / "repository"
-    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    for command in ("init -b main", "add .", "-c user.name=test -c user.email= commit -m Copy"):
-        run("git", *command.split(), cwd=folder)
-    return folder
+    return commit_a_copy(outside / "repository")
 
 
 @pytest.fixture
@@ -90,6 +83,9 @@ def test_find_package(outside, prefix, build, compiler, shared):
     configure(outside, build, compiler, *options, "-DWAY=package", "-DPARTS=checkpoint;sha256;c")
     build_and_run(outside, build, "load_file", "load_tensor", "load_from_cpp11")
     assert ("weightlift" in libraries_of(build / "load_file")) == shared
+
+    run("cmake", "--build", build, "--target", "load_plugin")
+    assert " T weightlift::" not in run("nm", "-DC", build / "libload_plugin.so")
 
     configure(outside, build / "c", compiler, *options, project="c_only")
     run("cmake", "--build", build / "c")

@@ -48,6 +48,19 @@ TEST_F(CudaOnAStandIn, CopiesFromPinnedMemoryThatItKeeps) {
   EXPECT_EQ(driver_.pageable_copies, 0U);
 }
 
+TEST_F(CudaOnAStandIn, LaysManyRangesEndToEnd) {
+  // Backwards in memory, and cut where chunks aren't.
+  const size_t rest = kSize - 100'004;
+  sink_ = must(
+      make_cuda_sink({{memory_ + rest + 3, 100'001}, {nullptr, 0}, {memory_ + rest, 3}, {memory_, rest}}));
+  ASSERT_EQ(sink_->size(), kSize);
+  ASSERT_TRUE(engine_.load(scratch_.open(), *sink_));
+  EXPECT_TRUE(same_bytes({memory_ + rest + 3, 100'001}, scratch_.content().first(100'001)));
+  EXPECT_TRUE(same_bytes({memory_ + rest, 3}, scratch_.content().subspan(100'001, 3)));
+  EXPECT_TRUE(same_bytes({memory_, rest}, scratch_.content().last(rest)));
+  EXPECT_TRUE(fails(make_cuda_sink({{memory_, 1}, {memory_ + 1, kSize}}), ErrorCode::OutOfRange));
+}
+
 TEST_F(CudaOnAStandIn, LoadsAtOnceOrWithNoPinningAreStillRight) {
   for (const bool refuses : {true, false}) {
     driver_.refuses_to_pin = refuses;

@@ -15,14 +15,9 @@ foreach(sink IN ITEMS opencl cuda)
   endif()
 endforeach()
 
-# A C compiler doesn't link the C++ runtime by itself.
-set(runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
-list(FILTER runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
-list(TRANSFORM runtime PREPEND -l)
-
 weightlift_add_library(c
   DESCRIPTION "weightlift's C API"
-  SOURCES ${sources} HEADERS ${headers} PRIVATE_USES ${uses} PC_LIBS ${runtime}
+  SOURCES ${sources} HEADERS ${headers} PRIVATE_USES ${uses}
   SOVERSION 1)  # Its structs carry their size, so it never has to change.
 target_compile_definitions(weightlift_c PRIVATE ${definitions})
-target_link_libraries(weightlift_c INTERFACE "$<$<LINK_LANGUAGE:C>:${runtime}>")
+target_link_libraries(weightlift_c INTERFACE "$<$<LINK_LANGUAGE:C>:${cpp_runtime}>")

@@ -22,6 +22,15 @@ void check_reserved(int32_t reserved) {
 Destination start_of(const weightlift_destination& from, Sinks& sinks) {
   const int named = int{from.buffer != nullptr} + int{from.sink != nullptr} + int{from.data != nullptr};
   if (named > 1) reject(FMT_COMPILE("a destination has {} of 'buffer', 'sink' and 'data': give one"), named);
+  if (from.data == nullptr && named == 1 && (from.size != 0 || from.memory != 0)) {
+    reject(FMT_COMPILE("a destination's 'size' ({}) and 'memory' describe only 'data': leave them 0"),
+           from.size);
+  }
+  if (from.dma_buf_fd > 0 && from.memory != WEIGHTLIFT_MEMORY_DMA_BUF) {
+    reject(
+        FMT_COMPILE("'dma_buf_fd' is {}, and wouldn't be synced: set 'memory' to WEIGHTLIFT_MEMORY_DMA_BUF"),
+        from.dma_buf_fd);
+  }
   if (from.buffer != nullptr) return use(from.buffer, "destination.buffer").buffer;
   if (from.sink != nullptr) {
     const std::shared_ptr<Sink>& sink = use(from.sink, "destination.sink").sink;
@@ -92,6 +101,7 @@ void give_report(Report report, weightlift_report** output) {
   owned->sentences = std::move(report.fallbacks);
   for (const std::string& sentence : owned->sentences) owned->pointers.push_back(sentence.c_str());
   static_cast<weightlift_report&>(*owned) = {
+      .struct_size = sizeof(weightlift_report),
       .bytes = report.bytes,
       .bytes_in_place = report.bytes_in_place,
       .bytes_staged = report.bytes_staged,
@@ -106,8 +116,9 @@ void give_report(Report report, weightlift_report** output) {
   *output = owned.release();
 }
 
-extern "C" void weightlift_report_destroy(weightlift_report* report) {
-  delete static_cast<OwnedReport*>(report);
-}
-
 }  // namespace weightlift::c
+
+using namespace weightlift;
+using namespace weightlift::c;
+
+void weightlift_report_destroy(weightlift_report* report) { delete static_cast<OwnedReport*>(report); }

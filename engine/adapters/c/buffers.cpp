@@ -10,7 +10,10 @@ weightlift_error* make_buffer(weightlift_buffer** buffer, const Allocate& alloca
 
 }  // namespace
 
-extern "C" {
+}  // namespace weightlift::c
+
+using namespace weightlift;
+using namespace weightlift::c;
 
 weightlift_error* weightlift_buffer_allocate(uint64_t size, uint64_t alignment, weightlift_buffer** buffer) {
   return make_buffer(
@@ -59,6 +62,3 @@ int weightlift_buffer_fd(const weightlift_buffer* buffer) {
 }
 
 void weightlift_buffer_destroy(weightlift_buffer* buffer) { destroy(buffer); }
-
-}  // extern "C"
-}  // namespace weightlift::c

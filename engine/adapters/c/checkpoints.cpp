@@ -8,9 +8,9 @@ weightlift_checkpoint handle_for(const Checkpoint& checkpoint) {
   for (const File& shard : checkpoint.shards()) handle.shards.push_back({{}, shard});
   handle.tensors.reserve(checkpoint.tensors().size());
   for (const TensorInfo& tensor : checkpoint.tensors()) {
-    handle.tensors.push_back({tensor.name.c_str(), tensor.name.size(), tensor.dtype.c_str(),
-                              tensor.shape.data(), tensor.shape.size(), tensor.shard, tensor.offset,
-                              tensor.bytes});
+    handle.tensors.push_back({sizeof(weightlift_tensor_info), tensor.name.c_str(), tensor.name.size(),
+                              tensor.dtype.c_str(), tensor.shape.data(), tensor.shape.size(), tensor.shard,
+                              tensor.offset, tensor.bytes});
   }
   for (const auto& [key, value] : checkpoint.metadata()) handle.metadata_keys.push_back(key.c_str());
   return handle;
@@ -18,7 +18,10 @@ weightlift_checkpoint handle_for(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-extern "C" {
+}  // namespace weightlift::c
+
+using namespace weightlift;
+using namespace weightlift::c;
 
 weightlift_error* weightlift_checkpoint_open(const char* path, weightlift_checkpoint** checkpoint) {
   return make(checkpoint, "checkpoint",
@@ -68,6 +71,3 @@ size_t weightlift_checkpoint_tensor_count(const weightlift_checkpoint* checkpoin
 }
 
 void weightlift_checkpoint_destroy(weightlift_checkpoint* checkpoint) { destroy(checkpoint); }
-
-}  // extern "C"
-}  // namespace weightlift::c

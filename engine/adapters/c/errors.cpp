@@ -32,7 +32,10 @@ Result<void> from_c(weightlift_error* error) noexcept {
   return converted;
 }
 
-extern "C" {
+}  // namespace weightlift::c
+
+using namespace weightlift;
+using namespace weightlift::c;
 
 const char* weightlift_version() { return version(); }
 
@@ -67,6 +70,3 @@ const char* weightlift_error_message(const weightlift_error* error) {
 void weightlift_error_destroy(weightlift_error* error) {
   if (is_allocated(error)) delete error;
 }
-
-}  // extern "C"
-}  // namespace weightlift::c

@@ -1,7 +1,7 @@
 #include "arguments.h"
 
-namespace weightlift::c {
-extern "C" {
+using namespace weightlift;
+using namespace weightlift::c;
 
 weightlift_error* weightlift_fence_signaled(weightlift_fence** fence) {
   return make(fence, "fence", [] { return weightlift_fence{{}, Fence::signaled()}; });
@@ -34,6 +34,3 @@ weightlift_error* weightlift_fence_fd(const weightlift_fence* fence, int* fd) {
 }
 
 void weightlift_fence_destroy(weightlift_fence* fence) { destroy(fence); }
-
-}  // extern "C"
-}  // namespace weightlift::c

@@ -10,7 +10,10 @@ AdoptOptions adopt_options_of(const weightlift_descriptor_options* from) {
 
 }  // namespace
 
-extern "C" {
+}  // namespace weightlift::c
+
+using namespace weightlift;
+using namespace weightlift::c;
 
 weightlift_error* weightlift_file_open(const char* path, weightlift_file** file) {
   return make(file, "file", [&] { return weightlift_file{{}, take(File::open(&given(path, "path")))}; });
@@ -65,6 +68,3 @@ size_t weightlift_file_alignment(const weightlift_file* file) {
 }
 
 void weightlift_file_destroy(weightlift_file* file) { destroy(file); }
-
-}  // extern "C"
-}  // namespace weightlift::c

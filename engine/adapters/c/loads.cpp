@@ -5,8 +5,8 @@ struct weightlift_load : weightlift::c::Tagged<weightlift::c::Tag::Load> {
   weightlift::Load load;
 };
 
-namespace weightlift::c {
-extern "C" {
+using namespace weightlift;
+using namespace weightlift::c;
 
 weightlift_error* weightlift_engine_create(const weightlift_options* options, weightlift_engine** engine) {
   return make(engine, "engine", [&] {
@@ -94,6 +94,3 @@ void weightlift_load_cancel(weightlift_load* load) {
 }
 
 void weightlift_load_destroy(weightlift_load* load) { destroy(load); }
-
-}  // extern "C"
-}  // namespace weightlift::c

@@ -47,7 +47,10 @@ Integer integer_of(const weightlift_metadata_value* value) {
 
 }  // namespace
 
-extern "C" {
+}  // namespace weightlift::c
+
+using namespace weightlift;
+using namespace weightlift::c;
 
 const char* weightlift_checkpoint_metadata_key(const weightlift_checkpoint* checkpoint, size_t index) {
   return is_valid(checkpoint) && index < checkpoint->metadata_keys.size() ? checkpoint->metadata_keys[index]
@@ -80,6 +83,13 @@ weightlift_error* weightlift_metadata_type(const weightlift_metadata_value* valu
   });
 }
 
+weightlift_error* weightlift_metadata_element_type(const weightlift_metadata_value* array, int32_t* type) {
+  return guard([&] {
+    value_as<Elements>(array, "array");
+    given(type, "type") = static_cast<int32_t>(value_of(array).type);
+  });
+}
+
 weightlift_error* weightlift_metadata_string(const weightlift_metadata_value* value, const char** text,
                                              size_t* size) {
   clear(text);
@@ -101,6 +111,3 @@ weightlift_error* weightlift_metadata_uint64(const weightlift_metadata_value* va
 weightlift_error* weightlift_metadata_double(const weightlift_metadata_value* value, double* number) {
   return guard([&] { given(number, "number") = value_as<double>(value, "floating-point number"); });
 }
-
-}  // extern "C"
-}  // namespace weightlift::c

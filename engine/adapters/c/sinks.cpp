@@ -46,7 +46,10 @@ class CallbackSink final : public Sink {
 
 }  // namespace
 
-extern "C" {
+}  // namespace weightlift::c
+
+using namespace weightlift;
+using namespace weightlift::c;
 
 weightlift_error* weightlift_sink_create(uint64_t size, const weightlift_sink_callbacks* callbacks,
                                          weightlift_sink** sink) {
@@ -85,6 +88,3 @@ void weightlift_write_done(weightlift_write* write, weightlift_error* error) {
   const std::unique_ptr<weightlift_write> owned(write);
   owned->done(std::move(outcome));
 }
-
-}  // extern "C"
-}  // namespace weightlift::c

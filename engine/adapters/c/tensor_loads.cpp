@@ -20,9 +20,10 @@ namespace {
 struct OwnedTensor : weightlift_tensor {
   void hold(Tensor arrived) noexcept {
     tensor = std::move(arrived);
-    static_cast<weightlift_tensor&>(*this) = {tensor.request,       tensor.name.c_str(), tensor.name.size(),
-                                              tensor.dtype.c_str(), tensor.shape.data(), tensor.shape.size(),
-                                              tensor.buffer.data(), tensor.buffer.size()};
+    static_cast<weightlift_tensor&>(*this) = {
+        sizeof(weightlift_tensor), tensor.request,       tensor.name.c_str(),
+        tensor.name.size(),        tensor.dtype.c_str(), tensor.shape.data(),
+        tensor.shape.size(),       tensor.buffer.data(), tensor.buffer.size()};
   }
 
   Tensor tensor;
@@ -65,7 +66,10 @@ void give_next(Source& source, int64_t timeout, int32_t* next, weightlift_tensor
 
 }  // namespace
 
-extern "C" {
+}  // namespace weightlift::c
+
+using namespace weightlift;
+using namespace weightlift::c;
 
 void weightlift_tensor_destroy(weightlift_tensor* tensor) { delete static_cast<OwnedTensor*>(tensor); }
 
@@ -171,6 +175,3 @@ void weightlift_tensor_stream_cancel(weightlift_tensor_stream* stream) {
 }
 
 void weightlift_tensor_stream_destroy(weightlift_tensor_stream* stream) { destroy(stream); }
-
-}  // extern "C"
-}  // namespace weightlift::c

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <atomic>
+#include <span>
 
 #include <weightlift/buffer.h>
 #include <weightlift/cuda.h>
@@ -11,23 +13,26 @@ namespace {
 
 class CudaSink final : public Sink {
  public:
-  CudaSink(void* memory, size_t size, CUstream stream)
-      : address_(reinterpret_cast<CUdeviceptr>(memory)),
-        size_(size),
-        stream_(stream != nullptr ? stream : CU_STREAM_LEGACY) {}
+  explicit CudaSink(CUstream stream) : stream_(stream != nullptr ? stream : CU_STREAM_LEGACY) {}
   CudaSink(const CudaSink&) = delete;
   CudaSink& operator=(const CudaSink&) = delete;
   ~CudaSink() override { unpin(); }
 
-  Result<void> attach() {
+  Result<void> attach(std::span<const CudaRange> ranges) {
     if (stream_ == CU_STREAM_PER_THREAD) {
       return Error(ErrorCode::InvalidArgument,
                    "cudaStreamPerThread would mean another stream on the engine's threads: create a stream");
     }
     if (auto started = cuda_.start(); !started) return started;
-    if (auto checked = check_memory(); !checked) return checked;
+    for (const auto [memory, size] : ranges) {
+      if (size == 0) continue;
+      ranges_.push_back({size_, reinterpret_cast<CUdeviceptr>(memory), size});
+      if (auto checked = check_memory(ranges_.back()); !checked) return checked;
+      size_ += size;
+    }
     // A default stream is whichever context's is current. Memory from a pool has no context.
-    if (stream_ == CU_STREAM_LEGACY) ask(CU_POINTER_ATTRIBUTE_CONTEXT, context_);
+    if (stream_ == CU_STREAM_LEGACY && !ranges_.empty())
+      ask(ranges_.front(), CU_POINTER_ATTRIBUTE_CONTEXT, context_);
     if (context_ == nullptr && cuda_.cuStreamGetCtx(stream_, &context_) != CUDA_SUCCESS) {
       return Error(ErrorCode::InvalidArgument,
                    "the CUDA stream has no context: create a stream, or set the device first");
@@ -56,27 +61,33 @@ class CudaSink final : public Sink {
  private:
   static constexpr const char* kCopy = "copy to the GPU";
 
+  struct Range {
+    uint64_t offset;  // In the sink.
+    CUdeviceptr address;
+    size_t size;
+  };
+
   template <typename T>
-  bool ask(CUpointer_attribute attribute, T& answer) const {
-    return cuda_.cuPointerGetAttribute(static_cast<void*>(&answer), attribute, address_) == CUDA_SUCCESS;
+  bool ask(const Range& range, CUpointer_attribute attribute, T& answer) const {
+    return cuda_.cuPointerGetAttribute(static_cast<void*>(&answer), attribute, range.address) == CUDA_SUCCESS;
   }
 
-  Result<void> check_memory() const {
-    if (size_ == 0) return {};
+  Result<void> check_memory(const Range& range) const {
     unsigned type = 0;
-    if (!ask(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, type) || type != CU_MEMORYTYPE_DEVICE) {
+    if (!ask(range, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, type) || type != CU_MEMORYTYPE_DEVICE) {
       return Error(
           ErrorCode::InvalidArgument,
           "the pointer is not to a GPU's memory: give one from cudaMalloc, or use it as a Destination");
     }
     CUdeviceptr start = 0;
     size_t allocated = 0;
-    if (ask(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, start) &&
-        ask(CU_POINTER_ATTRIBUTE_RANGE_SIZE, allocated) && size_ > start + allocated - address_) {
+    if (ask(range, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, start) &&
+        ask(range, CU_POINTER_ATTRIBUTE_RANGE_SIZE, allocated) &&
+        range.size > start + allocated - range.address) {
       return adapters::failure(
           ErrorCode::OutOfRange,
           FMT_COMPILE("{} bytes pass the end of the GPU allocation, which has {} from there: check the size"),
-          size_, start + allocated - address_);
+          range.size, start + allocated - range.address);
     }
     return {};
   }
@@ -109,11 +120,26 @@ class CudaSink final : public Sink {
     pinned_ = {};
   }
 
+  CUresult enqueue(Chunk chunk) const {
+    auto range = std::upper_bound(ranges_.begin(), ranges_.end(), chunk.offset,
+                                  [](uint64_t offset, const Range& later) { return offset < later.offset; }) -
+                 1;
+    for (size_t done = 0; done < chunk.size; ++range) {
+      const auto within = static_cast<size_t>(chunk.offset + done - range->offset);
+      const size_t size = std::min(chunk.size - done, range->size - within);
+      if (const CUresult status =
+              cuda_.cuMemcpyHtoDAsync(range->address + within, chunk.data + done, size, stream_))
+        return status;
+      done += size;
+    }
+    return CUDA_SUCCESS;
+  }
+
   // On failure there is no event, and no copy is under way.
   CUresult start_copy(Chunk chunk, CUevent& event) const {
     if (const CUresult status = cuda_.cuEventCreate(&event, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING))
       return status;
-    CUresult status = cuda_.cuMemcpyHtoDAsync(address_ + chunk.offset, chunk.data, chunk.size, stream_);
+    CUresult status = enqueue(chunk);
     if (status == CUDA_SUCCESS) status = cuda_.cuEventRecord(event, stream_);
     if (status != CUDA_SUCCESS) {
       cuda_.cuStreamSynchronize(stream_);
@@ -133,8 +159,8 @@ class CudaSink final : public Sink {
   }
 
   adapters::CudaDriver cuda_;
-  CUdeviceptr address_;
-  size_t size_;
+  std::vector<Range> ranges_;  // None is empty.
+  uint64_t size_ = 0;
   CUstream stream_;
   CUcontext context_ = nullptr;
   std::atomic<bool> lent_ = false;  // Whoever sets it owns `pinned_` until it is cleared.
@@ -142,14 +168,23 @@ class CudaSink final : public Sink {
   adapters::Completions<CUevent> completions_{[this](CUevent event) { return wait(event); }};
 };
 
+Result<std::unique_ptr<Sink>> make_sink(std::span<const CudaRange> ranges, CUstream stream) noexcept {
+  return adapters::without_throwing([&]() -> Result<std::unique_ptr<Sink>> {
+    auto sink = std::make_unique<CudaSink>(stream);
+    if (auto attached = sink->attach(ranges); !attached) return attached.error();
+    return std::unique_ptr<Sink>(std::move(sink));
+  });
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Sink>> make_cuda_sink(void* device_memory, size_t size, CUstream stream) noexcept {
-  return adapters::without_throwing([&]() -> Result<std::unique_ptr<Sink>> {
-    auto sink = std::make_unique<CudaSink>(device_memory, size, stream);
-    if (auto attached = sink->attach(); !attached) return attached.error();
-    return std::unique_ptr<Sink>(std::move(sink));
-  });
+  const CudaRange range{device_memory, size};
+  return make_sink({&range, 1}, stream);
+}
+
+Result<std::unique_ptr<Sink>> make_cuda_sink(const std::vector<CudaRange>& ranges, CUstream stream) noexcept {
+  return make_sink(ranges, stream);
 }
 
 }  // namespace weightlift

@@ -100,7 +100,7 @@ ReadAhead::Windows ReadAhead::claim(Extent range, bool may_read_ahead, Windows& 
 
 // With the lock. The distance grows with the run, so that a short one wastes little. Whatever fails here is
 // left for the read that wants those bytes.
-void ReadAhead::start_windows() {
+void ReadAhead::start_windows() try {
   if (from_cache_ || run_bytes_ < kTellingBytes) return;
   const uint64_t end = std::min(file_.size(), run_end_ + 4 * std::min(run_bytes_, file_.size()));
   uint64_t offset =
@@ -118,6 +118,8 @@ void ReadAhead::start_windows() {
     report_.bytes_read += window->range.length;
     windows_.push_back(std::move(window));
   }
+} catch (const std::bad_alloc&) {
+  return;
 }
 
 Result<void> ReadAhead::read_itself(Extent range, const Destination& to) {

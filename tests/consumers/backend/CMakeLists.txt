@@ -15,6 +15,8 @@ endif()
 
 add_executable(load_file load_file.cpp)
 target_link_libraries(load_file PRIVATE weightlift::core)
+add_library(load_plugin MODULE load_file.cpp)
+target_link_libraries(load_plugin PRIVATE weightlift::core)
 add_executable(load_nothing load_nothing.cpp)
 
 if(checkpoint IN_LIST PARTS)

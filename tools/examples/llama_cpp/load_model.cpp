@@ -129,6 +129,8 @@ Result<void> stream_in(weightlift::Engine& engine, const Checkpoint& checkpoint,
 Result<LoadedModel> load_model(weightlift::Engine& engine, const Checkpoint& checkpoint,
                                const llama_model_params& params) {
   if (auto checked = check_architecture(checkpoint); !checked) return checked.error();
+  if (params.vocab_only || params.no_alloc)
+    return Error(ErrorCode::InvalidArgument, "vocab_only and no_alloc load no weights: use the stock loader");
   auto metadata = to_gguf_context(checkpoint);
   if (!metadata) return metadata.error();
   // With tied embeddings, the output would otherwise be made as float32.
@@ -149,8 +151,9 @@ Result<LoadedModel> load_model(weightlift::Engine& engine, const Checkpoint& che
   if (!work) return work.error();
   // From metadata, b9222 gives quantised tensors wrong strides while it places them, so no GPU accepts them.
   const auto is_quantised = [](const ggml_tensor* tensor) { return ggml_is_quantized(tensor->type); };
-  if (!work->stream.empty() && params.tensor_buft_overrides == nullptr &&
-      std::any_of(tensors.begin(), tensors.end(), is_quantised) &&
+  const bool is_placed =
+      params.tensor_buft_overrides != nullptr && params.tensor_buft_overrides->pattern != nullptr;
+  if (!work->stream.empty() && !is_placed && std::any_of(tensors.begin(), tensors.end(), is_quantised) &&
       std::none_of(work->stream_targets.begin(), work->stream_targets.end(), is_quantised)) {
     return Error(
         ErrorCode::Unsupported,

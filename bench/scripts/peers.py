@@ -1,0 +1,96 @@
+"""Times weightlift.torch.load_file beside other loaders, until every tensor is in memory that the caller can keep.
+
+Usage, after tests/python/run.sh: build/clients/bin/python bench/scripts/peers.py FOLDER [LOADER...]. It installs the peers, and
+keeps 4 GB of models in that folder. Each run is a process of its own, timed after its imports.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import huggingface_hub
+import torch
+
+from llama_shaped import llama_shaped
+from peer_loaders import LOADERS
+from rounds import Figures, Race, make_cold, make_warm, reclaim_from_host
+
+ROUNDS = 9
+PEERS = ["runai-model-streamer>=0.18", "fastsafetensors"]
+
+
+def drive_limit(model: Path, depth: int) -> Figures:
+    """fio, which keeps nothing. It is only a limit with huge pages."""
+    size = model.stat().st_size
+    options = f"--name=limit --filename=/dev/stdin --readonly --rw=read --direct=1 --bs=1m --iomem_align=2m --size={size}"
+    command = ["fio", *options.split(), "--ioengine=io_uring", f"--iodepth={depth}", "--output-format=json"]
+    with model.open("rb") as file:
+        output = subprocess.check_output(
+            command, stdin=file, env={**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        )
+    return {"seconds": size / json.loads(output)["jobs"][0]["read"]["bw_bytes"]}
+
+
+def race(model: Path, is_cold: bool, names: list[str]) -> None:
+    digests = set()
+
+    def run(name: str) -> Figures:
+        command = [sys.executable, Path(__file__).with_name("peer_loaders.py"), name, model]
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={**os.environ, **LOADERS[name].environment},
+        ) as process:
+            assert process.stdout is not None
+            process.stdout.readline()  # It has imported all that it needs.
+            prepare()
+            figures: Figures = json.loads(process.communicate("\n")[0])
+        digests.add(figures.pop("digest"))
+        if len(digests) > 1:
+            sys.exit(f"{name} gave other tensors for {model}")
+        return figures
+
+    def prepare() -> None:
+        (make_cold if is_cold else make_warm)(model)
+        reclaim_from_host(2 * model.stat().st_size)
+
+    def limit(depth: int) -> Figures:
+        prepare()
+        return drive_limit(model, depth)
+
+    entrants = {name: partial(run, name) for name in names}
+    if is_cold:
+        entrants |= {f"fio at depth {depth}": partial(limit, depth) for depth in (8, 32)}
+    Race(entrants, ROUNDS).show(
+        f"{model.parent.name}, {model.stat().st_size / 1e6:.0f} MB, {'cold' if is_cold else 'warm'}"
+    )
+
+
+def main(folder: Path, names: list[str]) -> None:
+    if shutil.which("fio") is None:
+        sys.exit("The drive's limit comes from fio: install it.")
+    has_gpu = torch.cuda.is_available()
+    subprocess.check_call(
+        [sys.executable, "-m", "pip", "install", "--quiet", *PEERS, *(["instanttensor"] if has_gpu else [])]
+    )
+    bart = huggingface_hub.hf_hub_download(
+        "facebook/bart-large-cnn", "model.safetensors", local_dir=folder / "bart-large-cnn"
+    )
+    names = names or [name for name, loader in LOADERS.items() if has_gpu or not loader.needs_gpu]
+    if not has_gpu:
+        print("There is no GPU, so the tensors go to the host, and InstantTensor is left out.")
+    for model in (llama_shaped(folder / "llama-shaped"), Path(bart)):
+        for is_cold in (True, False):
+            race(model, is_cold, names)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), sys.argv[2:])

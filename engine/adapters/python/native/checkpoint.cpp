@@ -1,0 +1,88 @@
+// Files, and what a checkpoint says of itself.
+
+#include <fcntl.h>
+#include <linux/memfd.h>
+#include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <weightlift/checkpoint.h>
+
+#include "interpreter.h"
+
+namespace weightlift::python {
+namespace {
+
+std::string_view view_of(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+int or_raise(long fd) {
+  if (fd >= 0) return static_cast<int>(fd);
+  PyErr_SetFromErrno(PyExc_OSError);
+  throw nb::python_error();
+}
+
+// With a copy of the descriptor, so that the caller may close theirs.
+File file_from_descriptor(int fd) {
+  UniqueFd copy(or_raise(fcntl(fd, F_DUPFD_CLOEXEC, 0)));
+  return take(without_gil([&] { return File::adopt(std::move(copy)); }));
+}
+
+nb::object value_to_python(
+    const MetadataValue& value) {  // NOLINT(misc-no-recursion): as deep as the parser allows.
+  if (const auto* text = std::get_if<std::string>(&value.value)) return to_str(*text);
+  if (const auto* flag = std::get_if<bool>(&value.value)) return nb::bool_(*flag);
+  if (const auto* number = std::get_if<int64_t>(&value.value)) return nb::int_(*number);
+  if (const auto* number = std::get_if<uint64_t>(&value.value)) return nb::int_(*number);
+  if (const auto* number = std::get_if<double>(&value.value)) return nb::float_(*number);
+  nb::list elements;
+  for (const MetadataValue& element : std::get<std::vector<MetadataValue>>(value.value))
+    elements.append(value_to_python(element));
+  return elements;
+}
+
+nb::object metadata_of(const Checkpoint& checkpoint) {
+  if (!checkpoint.has_metadata()) return nb::none();
+  nb::dict metadata;
+  for (const auto& [key, value] : checkpoint.metadata()) metadata[to_str(key)] = value_to_python(value);
+  return metadata;
+}
+
+nb::list tensors_of(const Checkpoint& checkpoint) {
+  nb::list tensors;
+  for (const TensorInfo& tensor : checkpoint.tensors())
+    tensors.append(nb::make_tuple(to_str(tensor.name), to_str(tensor.dtype), tensor.shape, tensor.shard,
+                                  tensor.offset, tensor.bytes));
+  return tensors;
+}
+
+}  // namespace
+
+void add_checkpoint(nb::module_& module) {
+  // conda's Python has no os.memfd_create.
+  module.def("make_memfd", [] { return or_raise(syscall(SYS_memfd_create, "weightlift", MFD_CLOEXEC)); });
+
+  nb::class_<File>(module, "File")
+      .def_static("open",
+                  [](const nb::bytes& path) {
+                    return take(without_gil([name = view_of(path)] { return File::open(name); }));
+                  })
+      .def_static("from_descriptor", file_from_descriptor)
+      .def("size", &File::size);
+
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def_static("open",
+                  [](const nb::bytes& path) {
+                    return take(without_gil([name = view_of(path)] { return Checkpoint::open(name); }));
+                  })
+      .def_static(
+          "from_file",
+          [](const File& file) { return take(without_gil([&] { return Checkpoint::from_shards({file}); })); })
+      .def("is_gguf",
+           [](const Checkpoint& checkpoint) { return checkpoint.format() == CheckpointFormat::Gguf; })
+      .def("shards", [](const Checkpoint& checkpoint) { return checkpoint.shards(); })
+      .def("warnings", [](const Checkpoint& checkpoint) { return to_list(checkpoint.warnings()); })
+      .def("metadata", metadata_of)
+      .def("tensors", tensors_of);
+}
+
+}  // namespace weightlift::python

@@ -1,0 +1,25 @@
+"""Loads model weights at the drive's full speed, in place of the `safetensors` package's loaders."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._bytes import read_into
+from ._errors import SafetensorError
+from ._handle import safe_open
+from ._stream import iter_tensors
+
+__all__ = ["SafetensorError", "iter_tensors", "read_into", "safe_open"]
+__version__ = _native.version
+
+if TYPE_CHECKING:
+    from . import distributed as distributed
+    from . import numpy as numpy
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        # These import a framework, so they wait until they are used.
+        if name in ("distributed", "numpy", "torch"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

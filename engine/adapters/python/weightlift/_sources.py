@@ -1,0 +1,47 @@
+"""Opens whatever a caller names a file by."""
+
+import io
+import os
+import shutil
+from typing import IO, TypeAlias
+
+from . import _native
+
+Source: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | int | IO[bytes]
+
+
+def open_file(source: Source) -> _native.File:
+    """All of it, whatever its position. A descriptor or a file object stays the caller's."""
+    if isinstance(source, str | bytes | os.PathLike):
+        return _native.File.open(os.fsencode(source))
+    if isinstance(source, int) and not isinstance(source, bool):
+        return _native.File.from_descriptor(source)
+    if isinstance(source, bool | io.TextIOBase) or not hasattr(source, "read"):
+        raise TypeError(f"give a path, a descriptor or a binary file object, not a {type(source).__name__}")
+    # Only these hold the bytes of their fileno(): a GzipFile's is the compressed file's.
+    raw = source.raw if type(source) in (io.BufferedReader, io.BufferedRandom, io.BufferedWriter) else source  # type: ignore[attr-defined]
+    if type(raw) is io.FileIO and raw.seekable():
+        if source.writable():
+            source.flush()
+        return _native.File.from_descriptor(raw.fileno())
+    return _copy_to_memory(source)
+
+
+def open_checkpoint(source: Source) -> _native.Checkpoint:
+    if isinstance(source, str | bytes | os.PathLike):
+        return _native.Checkpoint.open(os.fsencode(source))
+    return _native.Checkpoint.from_file(open_file(source))
+
+
+def _copy_to_memory(source: IO[bytes]) -> _native.File:
+    with open(_native.make_memfd(), "r+b") as copy:
+        position = source.tell() if hasattr(source, "seekable") and source.seekable() else None
+        try:
+            if position is not None:
+                source.seek(0)
+            shutil.copyfileobj(source, copy)
+        finally:
+            if position is not None:
+                source.seek(position)
+        copy.flush()
+        return _native.File.from_descriptor(copy.fileno())

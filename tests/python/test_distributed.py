@@ -1,0 +1,124 @@
+"""Real ranks over gloo, on loopback."""
+
+import datetime
+import multiprocessing
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torch.distributed as dist
+
+import weightlift.distributed
+
+pytestmark = [
+    pytest.mark.parametrize("ranks", [2, 3]),
+    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
+]
+
+
+def on_each_rank(ranks, tmp_path, body):
+    """Gives what `body(rank)` returned or raised on each. A rank that hangs fails the test before gloo gives up."""
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+
+    def work(rank):
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.set_num_threads(1)
+        dist.init_process_group("gloo", f"file://{tmp_path}/store", datetime.timedelta(hours=1), ranks, rank)
+        try:
+            outcome = body(rank)
+        except BaseException as error:
+            outcome = f"{type(error).__name__}: {error}"
+        dist.barrier()  # The group is still in step.
+        results.put((rank, outcome))
+
+    workers = [context.Process(target=work, args=[rank]) for rank in range(ranks)]
+    for worker in workers:
+        worker.start()
+    try:
+        return [outcome for _, outcome in sorted(results.get(timeout=120) for _ in workers)]
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.join()
+
+
+def figure(file, label):
+    return int(Path("/proc/self", file).read_text().split(label)[1].split()[0])
+
+
+def test_each_reads_its_share_in_bounded_pieces_and_gets_all(ranks, tmp_path, large, large_arrays):
+    def body(_):
+        read_before, resident_before = figure("io", "read_bytes:"), figure("status", "RssAnon:")
+        peak = [0]
+        gather = dist.all_gather
+        dist.all_gather = lambda *a, **k: (peak.append(figure("status", "RssAnon:")), gather(*a, **k))
+        tensors = weightlift.distributed.load_file(large, piece_bytes=8 << 20)
+        read = figure("io", "read_bytes:") - read_before
+        same = all(np.array_equal(tensors[name].numpy(), array) for name, array in large_arrays.items())
+        return same, read, (max(peak) - resident_before) << 10
+
+    size = large.stat().st_size
+    for outcome in on_each_rank(ranks, tmp_path, body):
+        same, read, grown = outcome
+        assert same
+        assert 0.95 < read * ranks / size < 1.1
+        assert grown < 1.6 * size
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 7, 1000])
+def test_scalars_empty_tensors_and_pieces_that_cut_elements(ranks, tmp_path, piece_bytes):
+    tensors = {
+        "s": torch.tensor(2.5).double(),
+        "e": torch.ones(0, 3),
+        "b": torch.arange(6).bfloat16().view(2, 3),
+        "t": torch.tensor([True]),
+    }
+    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
+    safetensors.torch.save_file({}, tmp_path / "empty.safetensors")
+
+    def body(_):
+        loaded = weightlift.distributed.load_file(tmp_path / "model.safetensors", piece_bytes=piece_bytes)
+        torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
+        return weightlift.distributed.load_file(tmp_path / "empty.safetensors")
+
+    assert on_each_rank(ranks, tmp_path, body) == [{}] * ranks
+
+
+def test_a_rank_that_cant_open_makes_all_raise(ranks, tmp_path, large):
+    outcomes = on_each_rank(
+        ranks, tmp_path, lambda rank: weightlift.distributed.load_file("absent" if rank == 1 else large)
+    )
+    assert outcomes.pop(1).startswith("FileNotFoundError")
+    assert all(each.startswith("RuntimeError: rank 1 failed") and "absent" in each for each in outcomes)
+
+
+def test_a_read_that_fails_half_way_makes_all_raise(ranks, tmp_path, large):
+    own = shutil.copy(large, tmp_path / "own.safetensors")
+
+    def body(rank):
+        agree = dist.all_gather_object
+        dist.all_gather_object = lambda *a: (
+            agree(*a),
+            os.truncate(own, 100 << 20),
+        )  # Once all have opened it.
+        weightlift.distributed.load_file(own if rank == 0 else large, piece_bytes=8 << 20)
+
+    first, *others = on_each_rank(ranks, tmp_path, body)
+    assert first.startswith("SafetensorError")
+    assert all(
+        each.startswith("RuntimeError: rank 0 failed") and "own.safetensors" in each for each in others
+    )
+
+
+def test_ranks_with_different_models_are_refused(ranks, tmp_path, large):
+    other = tmp_path / "other.safetensors"
+    safetensors.torch.save_file({"a": torch.ones(1)}, other)
+    outcomes = on_each_rank(
+        ranks, tmp_path, lambda rank: weightlift.distributed.load_file(other if rank else large)
+    )
+    assert all("the ranks differ" in each for each in outcomes)

@@ -1,0 +1,111 @@
+"""Who owns the memory, and how much is read."""
+
+import array
+import mmap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import weightlift
+
+MB = 1 << 20
+
+
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def read_from_storage():
+    return int(Path("/proc/self/io").read_text().split("read_bytes:")[1].split()[0])
+
+
+@pytest.mark.parametrize("framework", ["pt", "numpy"])
+def test_tensors_are_writable_outlive_the_handle_and_are_freed_one_by_one(large, large_arrays, framework):
+    before = resident()
+    with weightlift.safe_open(large, framework) as file:
+        tensors = file.get_tensors()
+    assert 190 * MB < resident() - before < 220 * MB, "one copy"
+    kept, neighbour = tensors["layer.11.bias"], tensors["layer.11"]
+    del tensors
+    assert resident() - before < 24 * MB
+    kept += 1
+    np.testing.assert_equal(np.asarray(neighbour), large_arrays["layer.11"])
+    del neighbour
+    assert kept.tolist() == [1, 2, 3, 4, 5]
+    assert weightlift.safe_open(large, framework).get_tensor("layer.11.bias").tolist() == [0, 1, 2, 3, 4]
+
+
+def test_iter_tensors_stays_within_its_budget(large, large_arrays):
+    before, names, most = resident(), [], 0
+    for name, tensor in weightlift.iter_tensors(large, budget_bytes=32 * MB):
+        names.append(name)
+        most = max(most, resident() - before)
+        assert memoryview(tensor.numpy()) == memoryview(large_arrays[name])
+    assert names == weightlift.safe_open(large, "pt").offset_keys()
+    assert most < 64 * MB
+
+
+def test_iter_tensors_refuses_at_the_call(large):
+    with pytest.raises(weightlift.SafetensorError, match="other"):
+        weightlift.iter_tensors(large, names=["layer.00", "other"])
+    with pytest.raises(TypeError, match="one string"):
+        weightlift.iter_tensors(large, names="layer.00")
+    with pytest.raises(ValueError, match="budget_bytes"):
+        weightlift.iter_tensors(large, budget_bytes=-1)
+
+
+def test_a_slice_reads_only_its_rows(large, large_arrays):
+    tensor = weightlift.safe_open(large, "numpy").get_slice("layer.20")
+    tensor[:1]
+    before = read_from_storage()
+    np.testing.assert_equal(tensor[256:512], large_arrays["layer.20"][256:512])
+    assert 1.9 * MB < read_from_storage() - before < 2.5 * MB
+
+
+def test_other_devices_go_through_to(large):
+    tensors = weightlift.torch.load_file(large, device="meta")
+    assert {tensor.device.type for tensor in tensors.values()} == {"meta"}
+    assert weightlift.safe_open(large, "pt", "meta").get_slice("layer.00")[::2, 3].shape == (512,)
+
+
+def test_read_into_any_writable_buffer(large):
+    content = large.read_bytes()
+    for buffer in (
+        bytearray(40 * MB + 1),
+        mmap.mmap(-1, 9999),
+        array.array("i", [0] * 7),
+        np.zeros((50, 3)),
+        bytearray(),
+    ):
+        size = memoryview(buffer).nbytes
+        assert weightlift.read_into(large, buffer, offset=5) == size
+        assert bytes(buffer) == content[5 : 5 + size]
+    tensor = torch.zeros(3, 5, dtype=torch.bfloat16)
+    assert weightlift.read_into(large, tensor[1]) == 10
+    assert tensor.view(torch.uint8).numpy().tobytes() == bytes(10) + content[:10] + bytes(10)
+
+    larger = bytearray(b"x" * 10)
+    assert weightlift.read_into(large, larger, offset=len(content) - 4) == 4
+    assert larger == content[-4:] + b"x" * 6
+    larger.append(0)  # It is no longer held.
+    for wrong in (b"read-only", np.zeros((4, 4))[:, 1], tensor.T):
+        with pytest.raises(BufferError):
+            weightlift.read_into(large, wrong)
+    with pytest.raises(ValueError, match="offset"):
+        weightlift.read_into(large, larger, offset=len(content) + 1)
+    with pytest.raises(IsADirectoryError):
+        weightlift.read_into(large.parent, larger)
+
+
+def test_progress(large, large_arrays, capsys):
+    total = sum(each.nbytes for each in large_arrays.values())
+    for load in (weightlift.numpy.load_file, lambda *a, **k: list(weightlift.iter_tensors(*a, **k))):
+        calls = []
+        load(large, progress=lambda *call, calls=calls: calls.append(call))
+        assert calls == sorted(calls)
+        assert calls[-1] == (total, total)
+        assert capsys.readouterr() == ("", "")
+        load(large, progress=True)
+        assert capsys.readouterr().err.endswith("#] 100% of 201 MB\n")

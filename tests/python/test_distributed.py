@@ -4,6 +4,7 @@ import datetime
 import multiprocessing
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -115,10 +116,23 @@ def test_a_read_that_fails_half_way_makes_all_raise(ranks, tmp_path, large):
     )
 
 
-def test_ranks_with_different_models_are_refused(ranks, tmp_path, large):
-    other = tmp_path / "other.safetensors"
-    safetensors.torch.save_file({"a": torch.ones(1)}, other)
+def test_ctrl_c_on_one_rank_makes_all_raise(ranks, tmp_path, large):
+    def body(rank):
+        gather = dist.all_gather
+        if rank == 0:
+            dist.all_gather = lambda *a: (gather(*a), signal.raise_signal(signal.SIGINT))
+        weightlift.distributed.load_file(large, piece_bytes=8 << 20)
+
+    first, *others = on_each_rank(ranks, tmp_path, body)
+    assert first.startswith("KeyboardInterrupt")
+    assert all("rank 0 failed" in each for each in others)
+
+
+@pytest.mark.parametrize("other", [{"b": torch.ones(9)}, {"a": torch.zeros(9)}], ids=["names", "bytes"])
+def test_ranks_with_different_models_are_refused(ranks, tmp_path, other):
+    safetensors.torch.save_file({"a": torch.ones(9)}, tmp_path / "False")
+    safetensors.torch.save_file(other, tmp_path / "True")
     outcomes = on_each_rank(
-        ranks, tmp_path, lambda rank: weightlift.distributed.load_file(other if rank else large)
+        ranks, tmp_path, lambda rank: weightlift.distributed.load_file(tmp_path / str(rank > 0))
     )
     assert all("the ranks differ" in each for each in outcomes)

@@ -90,7 +90,9 @@ def test_read_into_any_writable_buffer(large):
     assert weightlift.read_into(large, larger, offset=len(content) - 4) == 4
     assert larger == content[-4:] + b"x" * 6
     larger.append(0)  # It is no longer held.
-    for wrong in (b"read-only", np.zeros((4, 4))[:, 1], tensor.T):
+    freed = torch.zeros(4)
+    freed.untyped_storage().resize_(0)
+    for wrong in (b"read-only", np.zeros((4, 4))[:, 1], tensor.T, freed):
         with pytest.raises(BufferError):
             weightlift.read_into(large, wrong)
     with pytest.raises(ValueError, match="offset"):

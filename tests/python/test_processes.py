@@ -111,6 +111,19 @@ def test_threads_share_a_handle(large, large_arrays):
             assert np.array_equal(array, large_arrays[name])
 
 
+def test_handles_share_an_engine_that_goes_with_the_last(large):
+    script = """
+        import numpy
+        threads = lambda: len(os.listdir("/proc/self/task"))
+        before = threads()
+        handles = [weightlift.safe_open(path, "numpy") for _ in range(50)]
+        assert all(handle.get_tensor("layer.11.bias")[4] == 4 for handle in handles)
+        assert before < threads() < before + 40
+        del handles
+        while threads() > before: time.sleep(0.01)"""
+    run(script, large)
+
+
 def test_running_out_of_memory(endless):
     script = """
         import resource, numpy
@@ -128,7 +141,7 @@ def test_cuda_goes_through_the_sink(large):
         pytest.skip("it needs the CUDA toolkit, and the release preset's stand-in for the driver")
     # The stand-in's device memory is the heap, so a CPU tensor can be laid over it.
     script = """
-        import ctypes, math, types, torch
+        import contextlib, ctypes, math, types, torch
         driver = ctypes.CDLL(sys.argv[2], ctypes.RTLD_GLOBAL)
         driver.cuCtxSetCurrent(None)
         def empty(shape, dtype, device):
@@ -137,7 +150,8 @@ def test_cuda_goes_through_the_sink(large):
             assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(size)) == 0
             return torch.frombuffer((ctypes.c_char * size).from_address(address.value), dtype=dtype).view(shape)
         expected = weightlift.torch.load_file(path)
-        torch.empty, torch.cuda.current_stream = empty, lambda device: types.SimpleNamespace(cuda_stream=0)
+        torch.empty, torch.cuda.device = empty, contextlib.nullcontext
+        torch.cuda.current_stream = lambda: types.SimpleNamespace(cuda_stream=0, query=bool)
         loaded = weightlift.torch.load_file(path, device="cuda")
         print(sum(torch.equal(loaded[name], tensor) for name, tensor in expected.items()))"""
     assert run(script, large, stand_in) == "25\n"

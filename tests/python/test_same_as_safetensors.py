@@ -85,8 +85,8 @@ def test_every_method_of_safe_open(path, framework):
                 their_slice.get_dtype(),
             )
             assert_same(our_slice[...], theirs.get_tensor(name))
-            if name.endswith("(5, 6, 4)") and not name.startswith("float4"):
-                assert_same(our_slice[1:3, 2], their_slice[1:3, 2])
+            if name.endswith("(5, 6, 4)"):
+                assert_same(our_slice[1:3, 2], theirs.get_tensor(name)[1:3, 2])
 
 
 INDICES = np.s_[0, -1, :, 1:3, 3:1, -2:, 2:99, ::2, (), ..., None, (1, 2, 3), (-5, ..., -4), np.s_[:, ::4, 1::2], np.s_[..., None, 1:2], np.s_[np.int64(2), 1:1], [0, 3], np.s_[1:, [2, 0]], np.s_[0, :, [1, 2]], True]  # fmt: skip
@@ -116,7 +116,9 @@ def test_no_metadata_is_not_empty_metadata(tmp_path, metadata):
     assert weightlift.safe_open(path, "pt").metadata() == safetensors.safe_open(path, "pt").metadata()
 
 
-@pytest.mark.parametrize("name", ["torch.load_file", "torch.load_model", "numpy.load_file"])
+@pytest.mark.parametrize(
+    "name", ["torch.load", "numpy.load", "torch.load_file", "torch.load_model", "numpy.load_file"]
+)
 def test_signatures(name):
     module, function = name.split(".")
     ours, theirs = (

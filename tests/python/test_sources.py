@@ -49,6 +49,8 @@ def test_objects_that_are_no_plain_file(path, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "weightlift"):
         assert_loads(memory)
     assert memory.tell() == 9
+    np.testing.assert_equal(weightlift.numpy.load(path.read_bytes()), ARRAYS)
+    assert weightlift.torch.load(path.read_bytes())["b"].tolist() == ARRAYS["b"].tolist()
     assert "already in memory" in caplog.text
     (tmp_path / "packed").write_bytes(gzip.compress(path.read_bytes()))
     with gzip.open(tmp_path / "packed") as packed:
@@ -90,7 +92,10 @@ def test_gguf_with_quantised_tensors_as_bytes(tmp_path):
         assert file.metadata() == {"general.architecture": "llama", "ids": [1, -2]}
         tensor = file.get_slice("q")
     assert (tensor.get_dtype(), tensor.get_shape()) == ("Q4_0", [3, 64])
-    np.testing.assert_equal(tensor[1:, 3:20], packed[1:, 3:20])
+    np.testing.assert_equal(tensor[1:, :], packed[1:])
+    for index in (np.s_[:, :32], np.s_[..., 0], [0]):
+        with pytest.raises(weightlift.SafetensorError, match="packed bytes"):
+            tensor[index]
     assert weightlift.torch.load_file(tmp_path / "model.gguf")["q"].dtype == torch.uint8
 
 

@@ -134,14 +134,18 @@ int main(int argc, char** argv) {
       loader_name == "weightlift" ? our_loader(source) : nullptr;
   const weightlift::ExecuTorchLoader* reporter = ours.get();
   extension::Module module(ours ? std::move(ours) : stock_loader(loader_name, source));
-  check(module.load_forward(), "load the model");
+  check(module.load(), "load the model");
+  const double read = seconds();
+  check(module.load_forward(), "load its method");
   const double loaded = seconds();
 
   const runtime::MethodMeta method = take(module.method_meta("forward"), "describe the model");
   const std::vector<extension::TensorPtr> inputs = ones_for(method);
   set_inputs(module, method, inputs);
   const std::vector<runtime::EValue> outputs = take(module.forward(), "run the model");
-  std::fprintf(stderr, "seconds to load: %f\nseconds to the first output: %f\n", loaded, seconds());
+  std::fprintf(stderr,
+               "seconds to the program: %f\nseconds to the method: %f\nseconds to the first output: %f\n",
+               read, loaded, seconds());
   for (size_t i = 0; i < outputs.size(); ++i) print_output(i, outputs[i]);
 
   if (reporter == nullptr) return 0;

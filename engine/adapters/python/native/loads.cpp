@@ -48,6 +48,8 @@ class WritableView {
 
   Destination at(uint64_t offset) const { return whole_->after(offset); }
 
+  size_t size() const { return static_cast<size_t>(view_.len); }
+
  private:
   Py_buffer view_{};
   std::optional<Destination> whole_;
@@ -166,6 +168,7 @@ Stream start_stream(Engine& engine, const Checkpoint& checkpoint, const Wanted& 
 }  // namespace
 
 void add_loads(nb::module_& module) {
+  module.def("writable_size", [](nb::handle buffer) { return WritableView(buffer).size(); });
   add_batch<Load>(module, "Load");
   add_batch<TensorLoad>(module, "TensorLoad").def("take_memories", take_memories);
   nb::class_<Stream>(module, "Stream")
@@ -174,7 +177,7 @@ void add_loads(nb::module_& module) {
       .def("close", [](Stream& stream) { without_gil([&] { stream.stream.reset(); }); });
 
   const nb::keep_alive<0, 1> keeps_engine;
-  nb::class_<Engine> engine(module, "Engine");
+  nb::class_<Engine> engine(module, "Engine", nb::is_weak_referenceable());
   engine
       .def("__init__",
            [](Engine* self) { new (self) Engine(take(without_gil([] { return Engine::create(); }))); })

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from . import _native
+from ._engine import shared_engine
 from ._progress import Progress, wait_for
 from ._sources import Source, open_file
 
@@ -18,21 +19,28 @@ def read_into(path: Source, buffer: Any, *, offset: int = 0, progress: Progress 
     """
     torch = sys.modules.get("torch")
     memory = _memory_of(buffer) if torch is not None and isinstance(buffer, torch.Tensor) else buffer
-    with memoryview(memory) as view:
-        if view.readonly or not view.c_contiguous:
-            raise BufferError("the buffer must be writable and contiguous")
-        room = view.nbytes
+    try:
+        room = _native.writable_size(memory)
+    except ValueError as error:  # NumPy's word for it.
+        raise BufferError(str(error)) from error
     file = open_file(path)
     if not 0 <= offset <= file.size():
         raise ValueError(f"the offset is {offset}: keep it within the file's {file.size()} bytes")
     length = min(room, file.size() - offset)
-    with contextlib.closing(_native.Engine().read([(file, offset, length, 0)], memory)) as load:
+    with contextlib.closing(shared_engine().read([(file, offset, length, 0)], memory)) as load:
         wait_for(load, length, progress)
     return length
 
 
 def _memory_of(tensor: Any) -> Any:
     """Valid while the tensor lives."""
-    if tensor.device.type != "cpu" or not tensor.is_contiguous():
-        raise BufferError("the tensor must be on the CPU, and contiguous")
-    return (ctypes.c_char * (tensor.numel() * tensor.element_size())).from_address(tensor.data_ptr())
+    if tensor.device.type != "cpu" or not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        raise BufferError("the tensor must be on the CPU and contiguous, and no conjugate or negative view")
+    size, storage = tensor.numel() * tensor.element_size(), tensor.untyped_storage()
+    if size and (
+        not tensor.data_ptr() or tensor.storage_offset() * tensor.element_size() + size > storage.nbytes()
+    ):
+        raise BufferError(
+            "the tensor has no memory of its size: its storage was freed, or it only wraps another"
+        )
+    return (ctypes.c_char * size).from_address(tensor.data_ptr())

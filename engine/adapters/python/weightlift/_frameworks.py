@@ -36,8 +36,7 @@ class Torch:
         self.torch = importlib.import_module("torch")
         try:
             # As in safetensors, a bare "cuda" is the first GPU, not the current one.
-            name = f"cuda:{device}" if isinstance(device, int) else "cuda:0" if device == "cuda" else device
-            self.device = self.torch.device(name)
+            self.device = self.torch.device("cuda:0" if device == "cuda" else device)
         except (RuntimeError, TypeError) as error:
             raise SafetensorError(f"device {device!r} is invalid") from error
         self.keeps_memory = self.device.type == "cpu"

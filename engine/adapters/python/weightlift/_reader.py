@@ -1,12 +1,12 @@
 """An open checkpoint, and the ways of loading its tensors."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Generator
 from typing import Any
 
 from . import _native
+from ._engine import shared_engine
 from ._errors import no_such_tensor, printable
 from ._frameworks import Framework, Torch
 from ._parts import Part, Stored, whole
@@ -27,14 +27,14 @@ class Reader:
         self.stored = {
             fields[0]: Stored(*fields) for fields in self.checkpoint.tensors()
         }  # By shard and offset.
-        self._engines: dict[int, _native.Engine] = {}
+        self._engine: _native.Engine | None = None
         for warning in self.checkpoint.warnings():
             warnings.warn(printable(warning), stacklevel=3)
 
     def engine(self) -> _native.Engine:
-        """An engine works only in the process that made it."""
-        process = os.getpid()
-        return self._engines.get(process) or self._engines.setdefault(process, _native.Engine())
+        """Kept, so that the next tensor needn't start one."""
+        engine = self._engine = shared_engine()
+        return engine
 
     def find(self, name: str) -> Stored:
         if name not in self.stored:
@@ -70,11 +70,12 @@ class Reader:
     def _load_to_cuda(self, framework: Torch, parts: list[Part], progress: Progress) -> list[Any]:
         tensors = [framework.empty(part, framework.device) for part in parts]
         places = [(tensor.data_ptr(), part.size) for tensor, part in zip(tensors, parts, strict=True)]
-        # PyTorch may have given out memory that work on the current stream still uses, so the copies go there too.
-        cuda_stream = framework.torch.cuda.current_stream(framework.device).cuda_stream
-        with contextlib.closing(
-            self.engine().load_to_cuda(self.checkpoint, _wanted(parts), places, cuda_stream)
-        ) as load:
+        with framework.torch.cuda.device(framework.device):
+            # PyTorch may have given out memory that work on the current stream still uses, so the copies go there too.
+            current = framework.torch.cuda.current_stream()
+            current.query()  # Makes the device's context current: pooled memory and the default stream name none.
+            load = self.engine().load_to_cuda(self.checkpoint, _wanted(parts), places, current.cuda_stream)
+        with contextlib.closing(load):
             wait_for(load, sum(part.size for part in parts), progress)
         return tensors
 
@@ -83,7 +84,7 @@ def stream(
     runs: list[tuple[Reader, list[Part]]], budget_bytes: int, progress: Progress
 ) -> Generator[tuple[str, Any], None, None]:
     done = 0
-    engine = _native.Engine()  # One for all the readers, of which there may be hundreds.
+    engine = shared_engine()
     with showing(progress, sum(part.size for _, parts in runs for part in parts)) as show:
         for reader, parts in runs:
             with contextlib.closing(engine.stream(reader.checkpoint, _wanted(parts), budget_bytes)) as source:

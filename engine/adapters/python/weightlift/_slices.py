@@ -4,6 +4,7 @@ import numbers
 import operator
 from typing import Any
 
+from ._errors import SafetensorError
 from ._parts import Part
 from ._reader import Reader
 
@@ -24,22 +25,34 @@ class TensorSlice:
         return self._stored.dtype
 
     def __getitem__(self, index: Any) -> Any:
-        part, rest = _split(self._reader.part(self._stored.name), index)
-        if all(each is Ellipsis or (isinstance(each, slice) and each == slice(None)) for each in rest):
-            return self._reader.load([part])[0]
+        reader = self._reader
+        whole = reader.part(self._stored.name)
+        terms = index if isinstance(index, tuple) else (index,)
+        if not all(
+            term is None or term is Ellipsis or isinstance(term, slice) or _is_integer(term) for term in terms
+        ):
+            if whole.sliceable < len(whole.shape):
+                raise _cuts_rows(whole)
+            return reader.framework.finish(
+                reader.load_to_host([whole])[0][index]
+            )  # Only the framework knows these.
+        part, rest = _split(whole, terms)
+        if all(term is Ellipsis or term == slice(None) for term in rest):
+            return reader.load([part])[0]
         # With an ellipsis, NumPy gives an array even for one element.
-        ending = () if any(each is Ellipsis for each in rest) else (...,)
-        return self._reader.framework.finish(self._reader.load_to_host([part])[0][rest + ending])
+        ending = () if Ellipsis in rest else (...,)
+        return reader.framework.finish(reader.load_to_host([part])[0][rest + ending])
 
 
-def _split(part: Part, index: Any) -> tuple[Part, tuple[Any, ...]]:
-    """The box to read, and the index to apply to that. What isn't plain is left to the framework."""
-    terms = index if isinstance(index, tuple) else (index,)
-    is_plain = all(
-        term is None or term is Ellipsis or isinstance(term, slice) or _is_integer(term) for term in terms
+def _cuts_rows(part: Part) -> SafetensorError:
+    return SafetensorError(
+        f"the rows of {part.name!r} come as packed bytes, so an index of elements would cut them wrongly: "
+        "slice only its other dimensions, with integers and ranges"
     )
-    if not is_plain:
-        return part, terms
+
+
+def _split(part: Part, terms: tuple[Any, ...]) -> tuple[Part, tuple[Any, ...]]:
+    """The box to read, and the index to apply to that."""
     skipped = len(part.shape) - sum(term is not None and term is not Ellipsis for term in terms)
     if skipped < 0 or sum(term is Ellipsis for term in terms) > 1:
         raise IndexError(f"too many indices for {part.name!r}, which has {len(part.shape)} dimensions")
@@ -53,6 +66,8 @@ def _split(part: Part, index: Any) -> tuple[Part, tuple[Any, ...]]:
         if dimension < part.sliceable:
             begin, end, term = _narrow(term, part.shape[dimension], dimension)
             slices.append((dimension, begin, end))
+        elif term != slice(None):
+            raise _cuts_rows(part)
         rest.append(term)
         dimension += 1
     return part.narrowed(slices), tuple(rest)

@@ -35,10 +35,12 @@ def open_checkpoint(source: Source) -> _native.Checkpoint:
 
 def _copy_to_memory(source: IO[bytes]) -> _native.File:
     with open(_native.make_memfd(), "r+b") as copy:
-        position = source.tell() if hasattr(source, "seekable") and source.seekable() else None
         try:
-            if position is not None:
-                source.seek(0)
+            position = source.tell()
+            source.seek(0)
+        except (AttributeError, OSError):  # A stream, which can only be read from where it stands.
+            position = None
+        try:
             shutil.copyfileobj(source, copy)
         finally:
             if position is not None:

@@ -2,7 +2,10 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import NamedTuple
 
 import torch
@@ -20,6 +23,7 @@ __all__ = ["load_file"]
 # Follows each rank's share of a piece. Its first byte says whether that rank has failed, so the failure travels with
 # the collective that the others are already waiting in.
 _STATUS_BYTES = 64
+_SAMPLES, _SAMPLE_BYTES = 64, 1024
 
 
 def load_file(
@@ -38,14 +42,36 @@ def load_file(
     if dist.get_rank(group) < 0:
         raise ValueError("this process is not in the group")
     failure, plan = None, None
-    try:
-        exchange = _Exchange(filename, device, group, piece_bytes)
-        plan = exchange.fingerprint()
-    except BaseException as error:  # Ctrl-C too, or the others would wait for this rank.
-        failure = error
-    _agree(group, failure, plan)
-    _agree(group, exchange.run(), plan)
+    with _deferring_ctrl_c() as heed_ctrl_c:
+        try:
+            exchange = _Exchange(filename, device, group, piece_bytes)
+            plan = exchange.fingerprint()
+        except BaseException as error:
+            failure = error
+        _agree(group, failure, plan)
+        _agree(group, exchange.run(heed_ctrl_c), plan)
     return exchange.tensors
+
+
+@contextlib.contextmanager
+def _deferring_ctrl_c() -> Iterator[Callable[[], None]]:
+    """Gives a function that runs its handler, if it came. Raised just anywhere, it would leave the others waiting."""
+    handler = signal.getsignal(signal.SIGINT)
+    pending: list[FrameType | None] = []
+
+    def heed() -> None:
+        if pending and callable(handler):
+            handler(signal.SIGINT, pending.pop())
+
+    defers = callable(handler) and threading.current_thread() is threading.main_thread()
+    if defers:
+        signal.signal(signal.SIGINT, lambda _, frame: pending.append(frame))
+    try:
+        yield heed
+    finally:
+        if defers:
+            signal.signal(signal.SIGINT, handler)
+    heed()
 
 
 def _agree(group: dist.ProcessGroup | None, failure: BaseException | None, plan: str | None) -> None:
@@ -94,6 +120,14 @@ def _allocate(framework: Torch, part: Part) -> torch.Tensor:
     return framework.empty(part, framework.device)
 
 
+def _transport(group: dist.ProcessGroup | None, device: torch.device) -> torch.device:
+    """Where the collectives run: on the tensors' device if the group has a backend made for it, or else on the CPU."""
+    backends = dict(pair.split(":") for pair in dist.get_backend_config(group).split(","))
+    if backends.get(device.type, "gloo") != "gloo":
+        return device
+    return torch.device("cpu" if "cpu" in backends else next(iter(backends)))
+
+
 class _Exchange:
     """One rank's side. It allocates everything first, so that little can fail between collectives."""
 
@@ -106,7 +140,7 @@ class _Exchange:
     ) -> None:
         if piece_bytes <= 0:
             raise ValueError(f"piece_bytes is {piece_bytes}: use more than 0")
-        framework = Torch(device)
+        framework = Torch(torch.device(device))  # So a bare "cuda" is this rank's current GPU.
         self.reader = Reader(filename, framework)
         self.group, self.rank, ranks = group, dist.get_rank(group), dist.get_world_size(group)
         self.tensors = {name: _allocate(framework, self.reader.part(name)) for name in self.reader.stored}
@@ -120,21 +154,30 @@ class _Exchange:
         shares += [[]] * (-len(shares) % ranks)
         self.pieces = [shares[first : first + ranks] for first in range(0, len(shares), ranks)]
 
-        uses_nccl = framework.device.type == "cuda" and "nccl" in dist.get_backend(group)
         size = self.share_bytes + _STATUS_BYTES
         self.memories = [
             _native.Memory(size),
             _native.Memory(size),
         ]  # One is read into while the other is sent.
-        self.gathered = torch.empty(
-            (ranks, size), dtype=torch.uint8, device=framework.device if uses_nccl else "cpu"
-        )
+        transport = _transport(group, framework.device)
+        self.gathered = torch.empty((ranks, size), dtype=torch.uint8, device=transport)
+        self.sent = None if transport.type == "cpu" else torch.empty_like(self.gathered[0])
 
     def fingerprint(self) -> str:
-        tensors = [(tensor.name, tensor.dtype, tensor.shape) for tensor in self.reader.stored.values()]
-        return hashlib.sha256(ascii((tensors, self.share_bytes)).encode()).hexdigest()
+        """Ranks with different weights would all get a mixture, so it takes in samples of the bytes too."""
+        stored = list(self.reader.stored.values())
+        sampled = stored[:: len(stored) // _SAMPLES + 1]
+        ranges = [
+            (self.shards[each.shard], each.offset, min(each.size, _SAMPLE_BYTES), i * _SAMPLE_BYTES)
+            for i, each in enumerate(sampled)
+        ]
+        samples = bytearray(_SAMPLES * _SAMPLE_BYTES)
+        with contextlib.closing(self.reader.engine().read(ranges, samples)) as load:
+            wait_for(load)
+        described = ascii(([(each.name, each.dtype, each.shape) for each in stored], self.share_bytes))
+        return hashlib.sha256(samples + described.encode()).hexdigest()
 
-    def run(self) -> BaseException | None:
+    def run(self, heed_ctrl_c: Callable[[], None]) -> BaseException | None:
         """Gives this rank's failure, if any. All ranks stop at the first piece that says that one has failed."""
         failure: BaseException | None = None
         with contextlib.ExitStack() as loads:
@@ -142,6 +185,7 @@ class _Exchange:
             for number in range(len(self.pieces)):
                 try:
                     if failure is None:
+                        heed_ctrl_c()
                         current = ahead or self._start(number, loads)
                         ahead = self._start(number + 1, loads) if number + 1 < len(self.pieces) else None
                         wait_for(current)
@@ -166,7 +210,7 @@ class _Exchange:
     def _gather(self, number: int, has_failed: bool) -> bool:
         own = torch.frombuffer(self.memories[number % 2], dtype=torch.uint8)
         own[self.share_bytes] = has_failed
-        dist.all_gather(list(self.gathered), own.to(self.gathered.device), self.group)
+        dist.all_gather(list(self.gathered), own if self.sent is None else self.sent.copy_(own), self.group)
         return not self.gathered[:, self.share_bytes].any()
 
     def _scatter(self, number: int) -> None:

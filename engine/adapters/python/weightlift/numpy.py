@@ -1,5 +1,6 @@
 """In place of `safetensors.numpy`, for loading."""
 
+import io
 from typing import TYPE_CHECKING, Any
 
 from ._handle import safe_open
@@ -9,7 +10,12 @@ from ._sources import Source
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-__all__ = ["load_file"]
+__all__ = ["load", "load_file"]
+
+
+def load(data: bytes) -> "dict[str, NDArray[Any]]":
+    """Every tensor of a checkpoint that is already in memory."""
+    return load_file(io.BytesIO(data))
 
 
 def load_file(

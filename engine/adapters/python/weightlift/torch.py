@@ -1,5 +1,6 @@
 """In place of `safetensors.torch`, for loading."""
 
+import io
 from collections import defaultdict
 
 import torch
@@ -9,7 +10,12 @@ from ._handle import safe_open
 from ._progress import Progress
 from ._sources import Source
 
-__all__ = ["load_file", "load_model"]
+__all__ = ["load", "load_file", "load_model"]
+
+
+def load(data: bytes) -> dict[str, torch.Tensor]:
+    """Every tensor of a checkpoint that is already in memory."""
+    return load_file(io.BytesIO(data))
 
 
 def load_file(
@@ -63,7 +69,9 @@ def _aliases(state: dict[str, torch.Tensor], loaded: dict[str, torch.Tensor]) ->
             and not tensor.is_meta
             and tensor.numel()
         ):
-            sharers[tensor.device, tensor.untyped_storage().data_ptr()].append(name)
+            storage = tensor.untyped_storage()
+            if storage.data_ptr() != 0:
+                sharers[tensor.device, storage.data_ptr(), storage.nbytes()].append(name)
     aliases: list[str] = []
     for names in sharers.values():
         if spanning := [name for name in names if _spans_storage(state[name])]:

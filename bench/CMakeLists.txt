@@ -3,6 +3,8 @@ find_package(nlohmann_json 3.9 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
+set(CMAKE_UNITY_BUILD ON)  # Most of the time goes to shared headers.
+
 # One implementation for the command and the suites. It is not a public interface.
 add_library(weightlift_bench STATIC
   subject.cpp page_cache.cpp temporary_file.cpp

@@ -1,7 +1,7 @@
 """Times cold loads by ExecuTorch and llama.cpp, through us and through their own loaders, and compares the outputs.
 
-Usage, after tests/clients/run.sh: build/clients/bin/python bench/scripts/clients.py FOLDER. It makes 6 GB of models
-in that folder, which takes ten minutes, and keeps them for the next run.
+Usage, after tests/clients/run.sh: build/clients/bin/python bench/scripts/clients.py executorch|llama.cpp FOLDER.
+It makes up to 5 GB of models in that folder, which takes some minutes, and keeps them for the next run.
 """
 
 import re
@@ -44,28 +44,26 @@ def race(model: Path, command: list[str], loaders: list[str]) -> None:
     Race(entrants, ROUNDS).show(f"{model.name}, {model.stat().st_size / 1e6:.0f} MB")
 
 
-def main(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    programs = [
-        made(folder / "portable.pte", "executorch/export_model.py", SMALL_MODEL),
-        made(folder / "xnnpack.pte", "executorch/export_model.py", SMALL_MODEL, "--xnnpack"),
-    ]
-    models = [
-        made(folder / "smollm2.gguf", "llama_cpp/convert_model.py", SMALL_MODEL),
-        made(
-            folder / "llama-shaped.gguf",
-            "llama_cpp/convert_model.py",
-            str(llama_shaped(folder / "llama-shaped").parent),
-        ),
-    ]
-    for program in programs:
+def race_executorch(folder: Path) -> None:
+    for name, flags in (("portable.pte", []), ("xnnpack.pte", ["--xnnpack"])):
+        program = made(folder / name, "executorch/export_model.py", SMALL_MODEL, *flags)
         race(program, [str(PROGRAMS / "executorch_runner"), "--model_path"], ["file", "mmap", "mmap-lock"])
-    for model in models:
-        command = [str(PROGRAMS / "llama_cpp_runner"), "--tokens", "1", "--prompt", "Hello", "--model"]
-        race(model, command, ["mmap", "no-mmap", "direct-io"])
+
+
+def race_llama_cpp(folder: Path) -> None:
+    large = llama_shaped(folder / "llama-shaped").parent
+    command = [str(PROGRAMS / "llama_cpp_runner"), "--tokens", "1", "--prompt", "Hello", "--model"]
+    for name, source in (("smollm2.gguf", SMALL_MODEL), ("llama-shaped.gguf", str(large))):
+        race(
+            made(folder / name, "llama_cpp/convert_model.py", source),
+            command,
+            ["mmap", "no-mmap", "direct-io"],
+        )
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    races = {"executorch": race_executorch, "llama.cpp": race_llama_cpp}
+    if len(sys.argv) != 3 or sys.argv[1] not in races:
         sys.exit(__doc__)
-    main(Path(sys.argv[1]))
+    Path(sys.argv[2]).mkdir(parents=True, exist_ok=True)
+    races[sys.argv[1]](Path(sys.argv[2]))

@@ -1,12 +1,14 @@
-"""One run of one loader, for peers.py: to the first GPU if there is one, and otherwise to the host."""
+"""Runs one loader for peers.py, on each path that it reads: to the first GPU if there is one, or else the host."""
 
 import importlib
 import json
 import mmap
+import os
 import sys
 import time
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,18 +65,22 @@ class Loader(NamedTuple):
     module: str
     load: Callable[[Any, str], Tensors]
     environment: dict[str, str]
+    fills_cache: bool = True
     needs_gpu: bool = False
 
 
 def runai(strategy: str) -> Loader:
     return Loader(
-        "runai_model_streamer", streamed_by_runai, {**HUGE_PAGES, "RUNAI_STREAMER_FS_STRATEGY": strategy}
+        "runai_model_streamer",
+        streamed_by_runai,
+        {**HUGE_PAGES, "RUNAI_STREAMER_FS_STRATEGY": strategy},
+        "buffered" in strategy,
     )
 
 
 LOADERS = {
-    "weightlift": Loader("weightlift.torch", whole_file, {}),
-    "weightlift iter_tensors": Loader("weightlift", streamed_by_us, {}),
+    "weightlift": Loader("weightlift.torch", whole_file, {}, fills_cache=False),
+    "weightlift iter_tensors": Loader("weightlift", streamed_by_us, {}, fills_cache=False),
     "safetensors mmap, no copy": Loader("safetensors.torch", mapped_and_touched, {}),
     "safetensors mmap, copy": Loader("safetensors.torch", mapped_and_copied, {}),
     "  the same, huge pages": Loader("safetensors.torch", mapped_and_copied, HUGE_PAGES),
@@ -90,16 +96,11 @@ def status_bytes(label: str) -> int:
     return int(Path("/proc/self/status").read_text().split(label)[1].split()[0]) << 10
 
 
-def main(name: str, path: str) -> None:
-    loader = LOADERS[name]
-    module = importlib.import_module(loader.module)
+def measure(load: Callable[[], Tensors], checks_all: bool) -> dict[str, float]:
     torch.zeros(1, device=DEVICE)
-    print(flush=True)
-    input()
-
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     resident, cpu, start = status_bytes("VmRSS:"), time.process_time(), time.perf_counter()
-    tensors = loader.load(module, path)
+    tensors = load()
     if DEVICE != "cpu":
         torch.cuda.synchronize()
     figures = {
@@ -109,10 +110,26 @@ def main(name: str, path: str) -> None:
     }
 
     digest = 0
-    for key in sorted(tensors):
-        digest = zlib.crc32(tensors[key].cpu().view(-1).view(torch.uint8).numpy(), digest)
-    print(json.dumps({**figures, "digest": digest}))
+    for name in sorted(tensors):
+        data = tensors[name].view(-1).view(torch.uint8)[:: 1 if checks_all else 4093]
+        digest = zlib.crc32(data.cpu().contiguous().numpy(), digest)
+    return {**figures, "digest": digest}
+
+
+def main(name: str) -> None:
+    """Each run is a fork, so that it has new memory and doesn't pay for the imports."""
+    loader = LOADERS[name]
+    module = importlib.import_module(loader.module)
+    print(flush=True)
+    for line in sys.stdin:
+        path, checks_all = json.loads(line)
+        if os.fork() == 0:
+            print(json.dumps(measure(partial(loader.load, module, path), checks_all)), flush=True)
+            os._exit(0)
+        if os.wait()[1] != 0:
+            sys.exit(f"{name} failed")
+        print(flush=True)  # Its memory is free again.
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1])

@@ -19,12 +19,13 @@ from llama_shaped import llama_shaped
 from peer_loaders import LOADERS
 from rounds import Figures, Race, make_cold, make_warm, reclaim_from_host
 
-ROUNDS = 9
+ROUNDS = 7
 PEERS = ["runai-model-streamer>=0.18", "fastsafetensors"]
 
 
 def drive_limit(model: Path, depth: int) -> Figures:
     """fio, which keeps nothing. It is only a limit with huge pages."""
+    make_cold(model)
     size = model.stat().st_size
     options = f"--name=limit --filename=/dev/stdin --readonly --rw=read --direct=1 --bs=1m --iomem_align=2m --size={size}"
     command = ["fio", *options.split(), "--ioengine=io_uring", f"--iodepth={depth}", "--output-format=json"]
@@ -35,41 +36,47 @@ def drive_limit(model: Path, depth: int) -> Figures:
     return {"seconds": size / json.loads(output)["jobs"][0]["read"]["bw_bytes"]}
 
 
-def race(model: Path, is_cold: bool, names: list[str]) -> None:
-    digests = set()
+class Worker:
+    """A process with one loader imported, and that loader's settings."""
+
+    def __init__(self, name: str) -> None:
+        command = [sys.executable, str(Path(__file__).with_name("peer_loaders.py")), name]
+        # The usual look for a GPU would keep forks from using it.
+        environment = {**os.environ, **LOADERS[name].environment, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
+        assert process.stdin is not None and process.stdout is not None
+        self.requests, self.answers = process.stdin, process.stdout
+        self.answers.readline()
+
+    def run(self, model: Path, checks_all: bool) -> Figures:
+        print(json.dumps([str(model), checks_all]), file=self.requests, flush=True)
+        figures: Figures = json.loads(self.answers.readline())
+        self.answers.readline()
+        return figures
+
+
+def race(model: Path, is_cold: bool, workers: dict[str, Worker]) -> None:
+    size = model.stat().st_size
+    warmed_up: set[str] = set()
+    digests: dict[bool, float] = {}
 
     def run(name: str) -> Figures:
-        command = [sys.executable, Path(__file__).with_name("peer_loaders.py"), name, model]
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env={**os.environ, **LOADERS[name].environment},
-        ) as process:
-            assert process.stdout is not None
-            process.stdout.readline()  # It has imported all that it needs.
-            prepare()
-            figures: Figures = json.loads(process.communicate("\n")[0])
-        digests.add(figures.pop("digest"))
-        if len(digests) > 1:
+        (make_cold if is_cold else make_warm)(model)
+        reclaim_from_host(size * (2 if is_cold and LOADERS[name].fills_cache else 1))
+        checks_all = name not in warmed_up  # Later runs compare a byte of each page.
+        warmed_up.add(name)
+        figures = workers[name].run(model, checks_all)
+        digest = figures.pop("digest")
+        if digests.setdefault(checks_all, digest) != digest:
             sys.exit(f"{name} gave other tensors for {model}")
         return figures
 
-    def prepare() -> None:
-        (make_cold if is_cold else make_warm)(model)
-        reclaim_from_host(2 * model.stat().st_size)
-
-    def limit(depth: int) -> Figures:
-        prepare()
-        return drive_limit(model, depth)
-
-    entrants = {name: partial(run, name) for name in names}
+    entrants = {name: partial(run, name) for name in workers}
     if is_cold:
-        entrants |= {f"fio at depth {depth}": partial(limit, depth) for depth in (8, 32)}
-    Race(entrants, ROUNDS).show(
-        f"{model.parent.name}, {model.stat().st_size / 1e6:.0f} MB, {'cold' if is_cold else 'warm'}"
-    )
+        entrants |= {f"fio at depth {depth}": partial(drive_limit, model, depth) for depth in (8, 32)}
+    Race(entrants, ROUNDS).show(f"{model.parent.name}, {size / 1e6:.0f} MB, {'cold' if is_cold else 'warm'}")
 
 
 def main(folder: Path, names: list[str]) -> None:
@@ -85,9 +92,10 @@ def main(folder: Path, names: list[str]) -> None:
     names = names or [name for name, loader in LOADERS.items() if has_gpu or not loader.needs_gpu]
     if not has_gpu:
         print("There is no GPU, so the tensors go to the host, and InstantTensor is left out.")
+    workers = {name: Worker(name) for name in names}
     for model in (llama_shaped(folder / "llama-shaped"), Path(bart)):
         for is_cold in (True, False):
-            race(model, is_cold, names)
+            race(model, is_cold, workers)
 
 
 if __name__ == "__main__":

@@ -26,11 +26,10 @@ def make_warm(path: Path) -> None:
 
 def reclaim_from_host(size: int) -> None:
     """A virtual machine may give free memory back, and the next to touch it would wait for the host."""
-    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+    with mmap.mmap(-1, size + size // 16, mmap.MAP_PRIVATE) as memory:
         with contextlib.suppress(OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
-        for offset in range(0, size, mmap.PAGESIZE):
-            memory[offset] = 1
+        memory[:: mmap.PAGESIZE] = bytes(-(-len(memory) // mmap.PAGESIZE))
 
 
 class Race:

@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <limits>
+#include <optional>
 #include <string_view>
 
 #include <weightlift/executorch.h>
@@ -35,24 +38,40 @@ runtime::Error tell(const OnError& on_error, const Error& error) {
   }
 }
 
-// What a FreeableBuffer holds.
+// What a FreeableBuffer holds: one of two kinds of memory.
 struct Segment {
   Buffer buffer;
-  Extent extent;
-
-  std::byte* data() { return buffer.data() + extent.offset; }
+  std::unique_ptr<void, decltype([](void* memory) { std::free(memory); })> heap;
+  std::byte* data = nullptr;
+  std::optional<Destination> destination;
 };
 
-Result<std::unique_ptr<Segment>> allocate_segment(const File& file, Extent range, size_t alignment) {
-  // Lining a small one up with the file would cost more memory than the copy that it saves is worth.
+// A delegate frees each tensor before it asks for the next, so the heap has pages for it that are already
+// there.
+Result<void> allocate_for_copy(Segment& segment, size_t size, size_t alignment) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, std::max(alignment, sizeof(void*)), size) != 0) {
+    return Error(ErrorCode::OutOfResources,
+                 fmt::format(FMT_COMPILE("can't allocate {} bytes at a multiple of {}: free some memory"),
+                             size, alignment),
+                 ENOMEM);
+  }
+  segment.heap.reset(memory);
+  segment.data = static_cast<std::byte*>(memory);
+  segment.destination.emplace(memory, size);
+  return {};
+}
+
+Result<void> allocate_lined_up(Segment& segment, const File& file, Extent range, size_t alignment) {
   Layout layout;
-  const Result<Extent> extent = range.length < 16 * file.alignment()
-                                    ? layout.append(range.length, alignment)
-                                    : layout.append(range.length, alignment, file, range.offset);
+  const Result<Extent> extent = layout.append(range.length, alignment, file, range.offset);
   if (!extent) return extent.error();
   Result<Buffer> buffer = Buffer::allocate(layout.size(), layout.alignment());
   if (!buffer) return buffer.error();
-  return std::make_unique<Segment>(Segment{std::move(*buffer), *extent});
+  segment.buffer = std::move(*buffer);
+  segment.data = segment.buffer.data() + extent->offset;
+  segment.destination.emplace(segment.buffer, extent->offset);
+  return {};
 }
 
 // The program's header and body are read once, before anything tells whether the rest will come piece by
@@ -117,19 +136,23 @@ runtime::Result<runtime::FreeableBuffer> ExecuTorchLoader::load(
   if (size == 0) return runtime::FreeableBuffer();
 
   auto loaded = without_throwing([&]() -> Result<std::unique_ptr<Segment>> {
-    auto allocated = allocate_segment(state_->file, {offset, size}, state_->alignment);
-    if (!allocated) return allocated;
-    Segment& segment = **allocated;
-    const Result<void> read =
-        state_->reader.read({offset, size}, segment.data(), {segment.buffer, segment.extent.offset},
-                            may_read_ahead(segment_info));
-    if (!read) return read.error();
-    return allocated;
+    // Lining a small one up with the file would waste memory, and glibc keeps no freed block over 32 MiB.
+    const bool is_copied =
+        size < 16 * state_->file.alignment() || (size < 32 << 20 && state_->reader.holds(offset));
+    auto segment = std::make_unique<Segment>();
+    Result<void> done = is_copied
+                            ? allocate_for_copy(*segment, size, state_->alignment)
+                            : allocate_lined_up(*segment, state_->file, {offset, size}, state_->alignment);
+    if (done)
+      done = state_->reader.read({offset, size}, segment->data, *segment->destination,
+                                 may_read_ahead(segment_info));
+    if (!done) return done.error();
+    return segment;
   });
   if (!loaded) return tell(state_->on_error, loaded.error());
   Segment* segment = loaded->release();
   return runtime::FreeableBuffer(
-      segment->data(), size,
+      segment->data, size,
       [](void* owner, void* /*data*/, size_t /*size*/) { delete static_cast<Segment*>(owner); }, segment);
 }
 

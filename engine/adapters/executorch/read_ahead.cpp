@@ -19,18 +19,17 @@ uint64_t end_of(Extent range) { return range.offset + range.length; }
 }  // namespace
 
 struct ReadAhead::Window {
-  explicit Window(std::atomic<size_t>& count) : live(count) { ++live; }
+  explicit Window(WindowPool& from) : pool(from), buffer(from.take()) {}
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
   ~Window() {
     load.reset();
-    buffer = {};
-    --live;
+    if (buffer) pool.give_back(std::move(*buffer));
   }
 
-  std::atomic<size_t>& live;
+  WindowPool& pool;
+  std::optional<Buffer> buffer;
   Extent range{};
-  Buffer buffer;
   std::optional<Load> load;
 };
 
@@ -38,7 +37,8 @@ ReadAhead::ReadAhead(Engine engine, const File& file, Cache cache, size_t budget
     : engine_(std::move(engine)),
       file_(file),
       cache_(cache),
-      most_windows_(static_cast<size_t>(budget_bytes / kWindowBytes)) {}
+      pool_(*file.slice(0, std::min(kWindowBytes, file.size())),
+            static_cast<size_t>(budget_bytes / kWindowBytes)) {}
 
 Result<void> ReadAhead::read(Extent range, std::byte* data, const Destination& to, bool may_read_ahead) {
   const auto start = std::chrono::steady_clock::now();
@@ -55,7 +55,7 @@ Result<void> ReadAhead::read(Extent range, std::byte* data, const Destination& t
     const uint64_t from = std::max(at, window->range.offset);
     const uint64_t end = std::min(end_of(range), end_of(window->range));
     if (auto done = read_itself({at, from - at}, to.after(at - range.offset)); !done) return done;
-    std::memcpy(data + (from - range.offset), window->buffer.data() + (from - window->range.offset),
+    std::memcpy(data + (from - range.offset), window->buffer->data() + (from - window->range.offset),
                 static_cast<size_t>(end - from));
     count(*loaded, end - from);
     at = end;
@@ -66,6 +66,12 @@ Result<void> ReadAhead::read(Extent range, std::byte* data, const Destination& t
   start_windows();
   report_.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return {};
+}
+
+bool ReadAhead::holds(uint64_t offset) const {
+  const std::lock_guard lock(mutex_);
+  return !windows_.empty() && windows_.front()->range.offset <= offset &&
+         offset < end_of(windows_.back()->range);
 }
 
 Report ReadAhead::report() const {
@@ -101,18 +107,17 @@ ReadAhead::Windows ReadAhead::claim(Extent range, bool may_read_ahead, Windows& 
 // With the lock. The distance grows with the run, so that a short one wastes little. Whatever fails here is
 // left for the read that wants those bytes.
 void ReadAhead::start_windows() try {
-  if (from_cache_ || run_bytes_ < kTellingBytes) return;
-  const uint64_t end = std::min(file_.size(), run_end_ + 4 * std::min(run_bytes_, file_.size()));
   uint64_t offset =
       windows_.empty() ? run_end_ - run_end_ % file_.alignment() : end_of(windows_.back()->range);
-  for (; run_end_ < end && offset < end && live_windows_.load() < most_windows_; offset += kWindowBytes) {
-    auto window = std::make_shared<Window>(live_windows_);
+  if (from_cache_ || run_bytes_ < kTellingBytes || std::max(offset, run_end_) == file_.size())
+    return pool_.free_spares();
+  const uint64_t end = std::min(file_.size(), run_end_ + 4 * std::min(run_bytes_, file_.size()));
+  for (; offset < end; offset += kWindowBytes) {
+    auto window = std::make_shared<Window>(pool_);
+    if (!window->buffer) return;
     window->range = {offset, std::min(kWindowBytes, file_.size() - offset)};
-    Result<Buffer> buffer = Buffer::allocate_for(*file_.slice(offset, window->range.length));
-    if (!buffer) return;
-    window->buffer = std::move(*buffer);
     Result<Load> load =
-        engine_.submit({{file_, offset, window->range.length, window->buffer}}, {.cache = cache_});
+        engine_.submit({{file_, offset, window->range.length, *window->buffer}}, {.cache = cache_});
     if (!load) return;
     window->load = std::move(*load);
     report_.bytes_read += window->range.length;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -9,6 +8,8 @@
 #include <vector>
 
 #include <weightlift/engine.h>
+
+#include "window_pool.h"
 
 namespace weightlift::adapters {
 
@@ -21,6 +22,9 @@ class ReadAhead {
 
   // The range is within the file, and `to` is the same memory as `data`. May throw bad_alloc.
   Result<void> read(Extent range, std::byte* data, const Destination& to, bool may_read_ahead);
+
+  // Whether a read from `offset` would now begin with a copy.
+  bool holds(uint64_t offset) const;
 
   Report report() const;
 
@@ -36,8 +40,7 @@ class ReadAhead {
   Engine engine_;
   File file_;
   Cache cache_;
-  size_t most_windows_;
-  std::atomic<size_t> live_windows_ = 0;  // With those that only a reader still holds.
+  WindowPool pool_;
 
   mutable std::mutex mutex_;
   std::deque<std::shared_ptr<Window>> windows_;  // Each starts where the last ends.

@@ -16,6 +16,8 @@ Error::Error(ErrorCode code, std::string_view message, int system_errno) noexcep
 
 Error::Error(const Error&) noexcept = default;
 Error& Error::operator=(const Error&) noexcept = default;
+Error::Error(Error&&) noexcept = default;
+Error& Error::operator=(Error&&) noexcept = default;
 Error::~Error() = default;
 
 const char* Error::message() const noexcept { return message_ ? message_->c_str() : "out of memory"; }

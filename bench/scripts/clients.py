@@ -1,6 +1,7 @@
-"""Times cold loads by ExecuTorch and llama.cpp, through us and through their own loaders, and compares the outputs.
+"""Times cold loads by ExecuTorch and llama.cpp, through us and their own loaders, and compares outputs.
 
-Usage, after tests/clients/run.sh: build/clients/bin/python bench/scripts/clients.py executorch|llama.cpp FOLDER.
+Usage, after tests/clients/run.sh:
+build/clients/bin/python bench/scripts/clients.py executorch|llama.cpp FOLDER.
 It makes up to 5 GB of models in that folder, which takes some minutes, and keeps them for the next run.
 """
 

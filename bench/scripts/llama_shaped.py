@@ -1,4 +1,4 @@
-"""A model with random weights in the layers of Llama 3.2 1B, and SmolLM2's vocabulary: 2.15 GB in bfloat16."""
+"""Random weights in the layers of Llama 3.2 1B, and SmolLM2's vocabulary: 2.15 GB in bfloat16."""
 
 import json
 import shutil

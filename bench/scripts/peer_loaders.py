@@ -1,4 +1,4 @@
-"""Runs one loader for peers.py, on each path that it reads: to the first GPU if there is one, or else the host."""
+"""Runs one loader for peers.py, on each path that it reads: to the first GPU, or else the host."""
 
 import importlib
 import json

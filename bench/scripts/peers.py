@@ -1,7 +1,8 @@
-"""Times weightlift.torch.load_file beside other loaders, until every tensor is in memory that the caller can keep.
+"""Times us beside other loaders, until every tensor is in memory that the caller can keep.
 
-Usage, after tests/python/run.sh: build/clients/bin/python bench/scripts/peers.py FOLDER [LOADER...]. It installs the peers, and
-keeps 4 GB of models in that folder. Each run is a process of its own, timed after its imports.
+Usage, after tests/python/run.sh:
+build/clients/bin/python bench/scripts/peers.py FOLDER [LOADER...]
+It installs the peers, and keeps 4 GB of models in that folder. Named loaders must include weightlift.
 """
 
 import json
@@ -27,8 +28,15 @@ def drive_limit(model: Path, depth: int) -> Figures:
     """fio, which keeps nothing. It is only a limit with huge pages."""
     make_cold(model)
     size = model.stat().st_size
-    options = f"--name=limit --filename=/dev/stdin --readonly --rw=read --direct=1 --bs=1m --iomem_align=2m --size={size}"
-    command = ["fio", *options.split(), "--ioengine=io_uring", f"--iodepth={depth}", "--output-format=json"]
+    options = "--name=limit --filename=/dev/stdin --readonly --rw=read --direct=1 --bs=1m --iomem_align=2m"
+    command = [
+        "fio",
+        *options.split(),
+        f"--size={size}",
+        "--ioengine=io_uring",
+        f"--iodepth={depth}",
+        "--output-format=json",
+    ]
     with model.open("rb") as file:
         output = subprocess.check_output(
             command, stdin=file, env={**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}

@@ -32,9 +32,11 @@ enum class ErrorCode {
 class WEIGHTLIFT_EXPORT Error {
  public:
   Error(ErrorCode code, std::string_view message, int system_errno = 0) noexcept;
-  // Not inline, which keeps every function that returns a Result small. Moving copies.
+  // Not inline, which keeps every function that returns a Result small.
   Error(const Error& other) noexcept;
   Error& operator=(const Error& other) noexcept;
+  Error(Error&& other) noexcept;
+  Error& operator=(Error&& other) noexcept;
   ~Error();
 
   ErrorCode code() const noexcept { return code_; }

@@ -1,4 +1,4 @@
-"""A real model through the example, beside llama.cpp's own loader. Its output holds a hash of all the logits."""
+"""A real model through the example, beside llama.cpp's own loader. Its output hashes all the logits."""
 
 import glob
 import os

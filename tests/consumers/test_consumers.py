@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from working_tree import commit_a_copy
 
 ROOT = Path(__file__).parents[2]

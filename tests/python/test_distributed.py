@@ -22,7 +22,7 @@ pytestmark = [
 
 
 def on_each_rank(ranks, tmp_path, body):
-    """Gives what `body(rank)` returned or raised on each. A rank that hangs fails the test before gloo gives up."""
+    """Gives what `body(rank)` returned or raised on each. A hang fails long before gloo gives up."""
     context = multiprocessing.get_context("fork")
     results = context.Queue()
 

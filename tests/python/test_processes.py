@@ -148,7 +148,8 @@ def test_cuda_goes_through_the_sink(large):
             assert device == torch.device("cuda:0")
             address, size = ctypes.c_uint64(), math.prod(shape) * dtype.itemsize
             assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(size)) == 0
-            return torch.frombuffer((ctypes.c_char * size).from_address(address.value), dtype=dtype).view(shape)
+            memory = (ctypes.c_char * size).from_address(address.value)
+            return torch.frombuffer(memory, dtype=dtype).view(shape)
         expected = weightlift.torch.load_file(path)
         torch.empty, torch.cuda.device = empty, contextlib.nullcontext
         torch.cuda.current_stream = lambda: types.SimpleNamespace(cuda_stream=0, query=bool)

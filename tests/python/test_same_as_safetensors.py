@@ -12,12 +12,32 @@ import transformers
 
 import weightlift
 
-NUMPY_DTYPES = (
-    "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64 complex64".split()
-)
+NUMPY_DTYPES = [
+    "bool",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+]
 TORCH_DTYPES = [
     *NUMPY_DTYPES,
-    *"bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2".split(),
+    *[
+        "bfloat16",
+        "float8_e4m3fn",
+        "float8_e4m3fnuz",
+        "float8_e5m2",
+        "float8_e5m2fnuz",
+        "float8_e8m0fnu",
+        "float4_e2m1fn_x2",
+    ],
 ]
 SHAPES = [(), (0,), (3, 0, 2), (1,), (5, 6, 4)]
 
@@ -89,7 +109,11 @@ def test_every_method_of_safe_open(path, framework):
                 assert_same(our_slice[1:3, 2], theirs.get_tensor(name)[1:3, 2])
 
 
-INDICES = np.s_[0, -1, :, 1:3, 3:1, -2:, 2:99, ::2, (), ..., None, (1, 2, 3), (-5, ..., -4), np.s_[:, ::4, 1::2], np.s_[..., None, 1:2], np.s_[np.int64(2), 1:1], [0, 3], np.s_[1:, [2, 0]], np.s_[0, :, [1, 2]], True]  # fmt: skip
+INDICES = np.s_[
+    0, -1, :, 1:3, 3:1, -2:, 2:99, ::2, (), ..., None, (1, 2, 3),
+    (-5, ..., -4), np.s_[:, ::4, 1::2], np.s_[..., None, 1:2], np.s_[np.int64(2), 1:1],
+    [0, 3], np.s_[1:, [2, 0]], np.s_[0, :, [1, 2]], True,
+]  # fmt: skip
 
 
 @pytest.mark.parametrize("index", INDICES, ids=str)

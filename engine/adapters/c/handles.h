@@ -130,7 +130,7 @@ weightlift_error* make(Handle** output, const char* name, const Body& body) noex
   clear(output);
   return guard([&] {
     Handle*& handle = given(output, name);
-    handle = new Handle(body());
+    handle = new Handle(body());  // NOLINT(bugprone-unhandled-exception-at-new): guard() does.
   });
 }
 

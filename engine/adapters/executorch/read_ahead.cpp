@@ -93,7 +93,10 @@ ReadAhead::Windows ReadAhead::claim(Extent range, bool may_read_ahead, Windows& 
     run_end_ = std::max(run_end_, end_of(range));
     run_bytes_ += range.length;
     stray_bytes_ = 0;
-  } else if ((stray_bytes_ += range.length) >= kTellingBytes) {
+  } else {
+    stray_bytes_ += range.length;
+  }
+  if (stray_bytes_ >= kTellingBytes) {
     run_end_ = end_of(range);
     run_bytes_ = stray_bytes_ = 0;
   }

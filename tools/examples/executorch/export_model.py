@@ -1,4 +1,4 @@
-"""Exports a Hugging Face language model to a .pte file, in float32, from eight tokens to the next one's logits."""
+"""Exports a language model to a float32 .pte file, from eight tokens to the next one's logits."""
 
 import argparse
 from pathlib import Path

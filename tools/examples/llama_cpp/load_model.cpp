@@ -27,7 +27,7 @@ bool ends_with(std::string_view text, std::string_view end) {
 }
 
 template <typename T>
-T metadata_or(const Checkpoint& checkpoint, const char* key, T otherwise) {
+T metadata_or(const Checkpoint& checkpoint, const char* key, const T& otherwise) {
   const auto found = checkpoint.metadata().find(key);
   const T* value = found != checkpoint.metadata().end() ? std::get_if<T>(&found->second.value) : nullptr;
   return value != nullptr ? *value : otherwise;

@@ -27,8 +27,8 @@ File file_from_descriptor(int fd) {
   return take(without_gil([&] { return File::adopt(std::move(copy)); }));
 }
 
-nb::object value_to_python(
-    const MetadataValue& value) {  // NOLINT(misc-no-recursion): as deep as the parser allows.
+// NOLINTNEXTLINE(misc-no-recursion): only as deep as the parser allows.
+nb::object value_to_python(const MetadataValue& value) {
   if (const auto* text = std::get_if<std::string>(&value.value)) return to_str(*text);
   if (const auto* flag = std::get_if<bool>(&value.value)) return nb::bool_(*flag);
   if (const auto* number = std::get_if<int64_t>(&value.value)) return nb::int_(*number);

@@ -14,8 +14,8 @@ from ._sources import Source, open_file
 def read_into(path: Source, buffer: Any, *, offset: int = 0, progress: Progress = False) -> int:
     """Fills `buffer` with the file's bytes from `offset` on, and returns how many.
 
-    As with `readinto`, those are fewer than the buffer holds only if the file has no more. `buffer` is anything
-    writable and contiguous: a bytearray, an mmap, a NumPy array, a PyTorch tensor on the CPU.
+    As with `readinto`, those are fewer than the buffer holds only if the file has no more. `buffer` is
+    anything writable and contiguous: a bytearray, an mmap, a NumPy array, a PyTorch tensor on the CPU.
     """
     torch = sys.modules.get("torch")
     memory = _memory_of(buffer) if torch is not None and isinstance(buffer, torch.Tensor) else buffer

@@ -13,9 +13,9 @@ from ._sources import Source
 class safe_open:
     """Opens a checkpoint, and loads its tensors as they are asked for. Safe from any number of threads.
 
-    `filename` is a safetensors or GGUF file, an index, a model's folder, a descriptor or a file object. `backend` is
-    accepted for safetensors' sake, and changes nothing. Each tensor is writable, is the caller's alone, and
-    outlives the handle.
+    `filename` is a safetensors or GGUF file, an index, a model's folder, a descriptor or a file object.
+    `backend` is accepted for safetensors' sake, and changes nothing. Each tensor is writable, is the caller's
+    alone, and outlives the handle.
     """
 
     __module__ = "weightlift"

@@ -71,9 +71,10 @@ class Reader:
         tensors = [framework.empty(part, framework.device) for part in parts]
         places = [(tensor.data_ptr(), part.size) for tensor, part in zip(tensors, parts, strict=True)]
         with framework.torch.cuda.device(framework.device):
-            # PyTorch may have given out memory that work on the current stream still uses, so the copies go there too.
+            # Work on the current stream may still use memory that PyTorch gave out, so the copies follow it.
             current = framework.torch.cuda.current_stream()
-            current.query()  # Makes the device's context current: pooled memory and the default stream name none.
+            # This makes the device's context current: pooled memory and the default stream name none.
+            current.query()
             load = self.engine().load_to_cuda(self.checkpoint, _wanted(parts), places, current.cuda_stream)
         with contextlib.closing(load):
             wait_for(load, sum(part.size for part in parts), progress)

@@ -22,8 +22,9 @@ def iter_tensors(
 ) -> Generator[tuple[str, Any], None, None]:
     """Yields `(name, tensor)` in the file's order, or for `names` in theirs, while it reads the next ones.
 
-    `filename` is as for `safe_open`, or a list of such. Tensors that haven't been yielded take `budget_bytes` at
-    most; a larger one is read alone. Each is the caller's to keep. Closing or dropping the generator cancels the rest.
+    `filename` is as for `safe_open`, or a list of such. Tensors that haven't been yielded take
+    `budget_bytes` at most; a larger one is read alone. Each is the caller's to keep. Closing or dropping the
+    generator cancels the rest.
     """
     if budget_bytes < 0:
         raise ValueError(f"budget_bytes is {budget_bytes}: use 0 or more")

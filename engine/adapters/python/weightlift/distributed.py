@@ -20,8 +20,8 @@ from ._sources import Source
 
 __all__ = ["load_file"]
 
-# Follows each rank's share of a piece. Its first byte says whether that rank has failed, so the failure travels with
-# the collective that the others are already waiting in.
+# Follows each rank's share of a piece. Its first byte says whether that rank has failed, so the failure
+# travels with the collective that the others are already waiting in.
 _STATUS_BYTES = 64
 _SAMPLES, _SAMPLE_BYTES = 64, 1024
 
@@ -33,11 +33,11 @@ def load_file(
     group: dist.ProcessGroup | None = None,
     piece_bytes: int = 64 << 20,
 ) -> dict[str, torch.Tensor]:
-    """As `weightlift.torch.load_file`, called by every rank of `group` together, each with its own way to the model.
+    """As `weightlift.torch.load_file`, called by every rank of `group`, each with its own way to the model.
 
-    The tensors' bytes are gathered `piece_bytes` at a time, and a rank holds a few times that beyond the result. If one
-    rank fails, it raises its error and the others a RuntimeError that quotes it. One that is killed is noticed by
-    the backend, at the latest at the group's time-out.
+    The tensors' bytes are gathered `piece_bytes` at a time, and a rank holds a few times that beyond the
+    result. If one rank fails, it raises its error and the others a RuntimeError that quotes it. One that is
+    killed is noticed by the backend, at the latest at the group's time-out.
     """
     if dist.get_rank(group) < 0:
         raise ValueError("this process is not in the group")
@@ -55,7 +55,7 @@ def load_file(
 
 @contextlib.contextmanager
 def _deferring_ctrl_c() -> Iterator[Callable[[], None]]:
-    """Gives a function that runs its handler, if it came. Raised just anywhere, it would leave the others waiting."""
+    """Gives a function that heeds it. Raised just anywhere, it would leave the other ranks waiting."""
     handler = signal.getsignal(signal.SIGINT)
     pending: list[FrameType | None] = []
 
@@ -121,7 +121,7 @@ def _allocate(framework: Torch, part: Part) -> torch.Tensor:
 
 
 def _transport(group: dist.ProcessGroup | None, device: torch.device) -> torch.device:
-    """Where the collectives run: on the tensors' device if the group has a backend made for it, or else on the CPU."""
+    """Where collectives run: the tensors' device if the group has a backend made for it, or the CPU."""
     backends = dict(pair.split(":") for pair in dist.get_backend_config(group).split(","))
     if backends.get(device.type, "gloo") != "gloo":
         return device
@@ -178,7 +178,7 @@ class _Exchange:
         return hashlib.sha256(samples + described.encode()).hexdigest()
 
     def run(self, heed_ctrl_c: Callable[[], None]) -> BaseException | None:
-        """Gives this rank's failure, if any. All ranks stop at the first piece that says that one has failed."""
+        """Gives this rank's failure, if any. All ranks stop at the first piece that tells of one."""
         failure: BaseException | None = None
         with contextlib.ExitStack() as loads:
             ahead = None

@@ -60,7 +60,7 @@ def load_model(
 
 
 def _aliases(state: dict[str, torch.Tensor], loaded: dict[str, torch.Tensor]) -> list[str]:
-    """The names whose bytes another name covers. Of those that span a storage, one in the file stands for it."""
+    """The names that another covers. One that spans a storage stands for it: the file's, if any."""
     sharers = defaultdict(list)
     for name, tensor in state.items():
         if (

@@ -24,9 +24,8 @@ class Reader:
     def __init__(self, source: Source, framework: Framework) -> None:
         self.framework = framework
         self.checkpoint = open_checkpoint(source)
-        self.stored = {
-            fields[0]: Stored(*fields) for fields in self.checkpoint.tensors()
-        }  # By shard and offset.
+        # By shard and offset.
+        self.stored = {fields[0]: Stored(*fields) for fields in self.checkpoint.tensors()}
         self._engine: _native.Engine | None = None
         for warning in self.checkpoint.warnings():
             warnings.warn(printable(warning), stacklevel=3)

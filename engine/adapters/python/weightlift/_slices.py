@@ -33,9 +33,8 @@ class TensorSlice:
         ):
             if whole.sliceable < len(whole.shape):
                 raise _cuts_rows(whole)
-            return reader.framework.finish(
-                reader.load_to_host([whole])[0][index]
-            )  # Only the framework knows these.
+            # Only the framework knows what these mean.
+            return reader.framework.finish(reader.load_to_host([whole])[0][index])
         part, rest = _split(whole, terms)
         if all(term is Ellipsis or term == slice(None) for term in rest):
             return reader.load([part])[0]

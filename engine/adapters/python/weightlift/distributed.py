@@ -155,10 +155,8 @@ class _Exchange:
         self.pieces = [shares[first : first + ranks] for first in range(0, len(shares), ranks)]
 
         size = self.share_bytes + _STATUS_BYTES
-        self.memories = [
-            _native.Memory(size),
-            _native.Memory(size),
-        ]  # One is read into while the other is sent.
+        # One is read into while the other is sent.
+        self.memories = [_native.Memory(size), _native.Memory(size)]
         transport = _transport(group, framework.device)
         self.gathered = torch.empty((ranks, size), dtype=torch.uint8, device=transport)
         self.sent = None if transport.type == "cpu" else torch.empty_like(self.gathered[0])
@@ -216,6 +214,5 @@ class _Exchange:
     def _scatter(self, number: int) -> None:
         for share, ranges in zip(self.gathered, self.pieces[number], strict=True):
             for tensor, start, size, place in ranges:
-                self.tensors[tensor.name].view(-1).view(torch.uint8)[start : start + size] = share[
-                    place : place + size
-                ]
+                target = self.tensors[tensor.name].view(-1).view(torch.uint8)
+                target[start : start + size] = share[place : place + size]

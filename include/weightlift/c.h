@@ -4,8 +4,8 @@
 /* The C API, for C99 and for C++ before 17. Link weightlift::c.
  *
  * Each call behaves as the C++ one of the same name, whose header has the whole contract. Beyond that:
- * - A call that can fail returns NULL, or an error for you to destroy. On failure the handle that it would
- * have made is NULL.
+ * - A call that can fail returns NULL, or an error for you to destroy. On failure the handle that it
+ *   would have made is NULL.
  * - A NULL handle, or one of another type, is an error. Calls that return no error give 0, NULL or (for a
  *   descriptor) -1 instead, and do nothing. Only a report, a tensor or a metadata value can't be told from
  *   another type.

@@ -103,10 +103,8 @@ def test_a_read_that_fails_half_way_makes_all_raise(ranks, tmp_path, large):
 
     def body(rank):
         agree = dist.all_gather_object
-        dist.all_gather_object = lambda *a: (
-            agree(*a),
-            os.truncate(own, 100 << 20),
-        )  # Once all have opened it.
+        # Once all have opened it.
+        dist.all_gather_object = lambda *a: (agree(*a), os.truncate(own, 100 << 20))
         weightlift.distributed.load_file(own if rank == 0 else large, piece_bytes=8 << 20)
 
     first, *others = on_each_rank(ranks, tmp_path, body)

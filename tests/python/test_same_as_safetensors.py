@@ -223,9 +223,8 @@ def test_distilgpt2_gives_the_same_logits(monkeypatch):
 
     ours = transformers.AutoModelForCausalLM.from_config(stock.config).eval()
     assert not torch.equal(ours(tokens).logits, stock(tokens).logits)
-    missing, _ = weightlift.torch.load_model(
-        ours, path, strict=False
-    )  # The file has masks that are no longer kept.
+    # The file has masks that are no longer kept.
+    missing, _ = weightlift.torch.load_model(ours, path, strict=False)
     assert not missing
     assert torch.equal(ours(tokens).logits, stock(tokens).logits)
 

@@ -46,6 +46,5 @@ def iter_tensors(
         (reader, [reader.part(name) for _, name in run])
         for reader, run in itertools.groupby(wanted, lambda pair: pair[0])
     ]
-    return stream(
-        runs, budget_bytes, progress
-    )  # This is no generator, so a bad file or name raises at the call.
+    # This is no generator, so a bad file or name raises at the call.
+    return stream(runs, budget_bytes, progress)

@@ -116,6 +116,7 @@ def test_a_read_that_fails_half_way_makes_all_raise(ranks, tmp_path, large):
 
 def test_ctrl_c_on_one_rank_makes_all_raise(ranks, tmp_path, large):
     def body(rank):
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         gather = dist.all_gather
         if rank == 0:
             dist.all_gather = lambda *a: (gather(*a), signal.raise_signal(signal.SIGINT))

@@ -55,6 +55,7 @@ def until_under_way():
 def test_another_thread_runs_during_a_load_and_ctrl_c_cancels_it(endless, load):
     script = f"""{UNTIL_UNDER_WAY}
 import resource
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
 threading.Thread(target=lambda: (until_under_way(), os.kill(os.getpid(), signal.SIGINT))).start()
 try:
     {load}

@@ -77,24 +77,17 @@ std::unique_ptr<runtime::DataLoader> stock_loader(std::string_view name, const c
   exit_with(kUsage, 2);
 }
 
-std::vector<extension::TensorPtr> ones_for(const runtime::MethodMeta& method) {
+// Keep the tensors until the method has run. Other inputs keep the values that they were exported with.
+std::vector<extension::TensorPtr> set_inputs_to_one(extension::Module& module) {
+  const runtime::MethodMeta method = take(module.method_meta("forward"), "describe the model");
   std::vector<extension::TensorPtr> inputs;
   for (size_t i = 0; i < method.num_inputs(); ++i) {
     if (take(method.input_tag(i), "describe an input") != runtime::Tag::Tensor) continue;
     const runtime::TensorInfo input = take(method.input_tensor_meta(i), "describe an input");
     inputs.push_back(extension::ones({input.sizes().begin(), input.sizes().end()}, input.scalar_type()));
+    check(module.set_input(*inputs.back(), i), "set an input");
   }
   return inputs;
-}
-
-// Other inputs keep the values that they were exported with.
-void set_inputs(extension::Module& module, const runtime::MethodMeta& method,
-                const std::vector<extension::TensorPtr>& tensors) {
-  auto next = tensors.begin();
-  for (size_t i = 0; i < method.num_inputs(); ++i) {
-    if (method.input_tag(i).get() == runtime::Tag::Tensor)
-      check(module.set_input(**next++, i), "set an input");
-  }
 }
 
 void print_output(size_t index, const runtime::EValue& output) {
@@ -139,9 +132,7 @@ int main(int argc, char** argv) {
   check(module.load_forward(), "load its method");
   const double loaded = seconds();
 
-  const runtime::MethodMeta method = take(module.method_meta("forward"), "describe the model");
-  const std::vector<extension::TensorPtr> inputs = ones_for(method);
-  set_inputs(module, method, inputs);
+  const std::vector<extension::TensorPtr> inputs = set_inputs_to_one(module);
   const std::vector<runtime::EValue> outputs = take(module.forward(), "run the model");
   std::fprintf(stderr,
                "seconds to the program: %f\nseconds to the method: %f\nseconds to the first output: %f\n",

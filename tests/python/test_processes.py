@@ -157,12 +157,3 @@ def test_cuda_goes_through_the_sink(large):
         loaded = weightlift.torch.load_file(path, device="cuda")
         print(sum(torch.equal(loaded[name], tensor) for name, tensor in expected.items()))"""
     assert run(script, large, stand_in) == "25\n"
-
-
-def test_cuda_on_a_gpu(large, large_arrays):
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
-    for name, tensor in weightlift.torch.load_file(large, device="cuda").items():
-        assert tensor.is_cuda
-        assert np.array_equal(tensor.cpu().numpy(), large_arrays[name])

@@ -49,10 +49,10 @@ weightlift_add_library(core
   DESCRIPTION "${PROJECT_DESCRIPTION}"
   SOURCES  # In the order that a byte travels.
     errors.cpp unique_fd.cpp version.cpp
-    file.cpp open_file.cpp
+    file.cpp open_file.cpp storage.cpp
     layout.cpp buffer.cpp shared_buffer.cpp host_memory.cpp read.cpp
     engine.cpp settings.cpp runtime.cpp small_load.cpp
-    job.cpp batch.cpp gate.cpp dma_buf.cpp
+    job.cpp batch.cpp gate.cpp direct_check.cpp dma_buf.cpp
     plan.cpp lookahead.cpp cache_probe.cpp scheduler.cpp lifecycle.cpp slots.cpp
     queue/doorbell.cpp queue/pool_queue.cpp ${uring_queue}
     fallback.cpp delivery.cpp

@@ -4,6 +4,7 @@
 #include <functional>
 #include <queue>
 
+#include "direct_check.h"
 #include "host_memory.h"
 
 namespace weightlift::detail {
@@ -155,6 +156,9 @@ Result<void> finish(const Job& job) {
 
 void perform(Chore& chore, Mailbox<Chore>& scheduler) noexcept {
   switch (chore.kind) {
+    case Chore::Kind::Check:
+      chore.outcome = catch_allocation([&] { return check_direct_reads(*chore.job); });
+      break;
     case Chore::Kind::Open:
       chore.outcome = open_brackets(*chore.job);
       break;

@@ -1,5 +1,3 @@
-
-
 #include <weightlift/engine.h>
 
 #include "access.h"

@@ -1,13 +1,9 @@
 #include "fallback.h"
 
-#include <cerrno>
-
 #include "open_file.h"
 
 namespace weightlift::detail {
 namespace {
-
-constexpr uint32_t kQuickAttempts = 3;
 
 // `reason` is a clause, with a remedy where there is one.
 void leave_direct(Job& job, size_t source, int error, std::string_view reason) {
@@ -27,6 +23,8 @@ void leave_direct(Job& job, size_t source, int error, std::string_view reason) {
 
 // The same after a read that failed with `error`, or that found the end of the file if that is 0.
 void leave_direct_after(Job& job, size_t source, int error) {
+  if (error == kWrongBytes)
+    return leave_direct(job, source, 0, "a direct read succeeded with the wrong bytes");
   const Error reason = make_error(ErrorCode::Io, error, FMT_COMPILE("a direct read was refused ({})"),
                                   error != 0 ? describe(error) : "no bytes came");
   leave_direct(job, source, error, reason.message());
@@ -45,16 +43,16 @@ void leave_in_place(Job& job, size_t source, int error) {
       error == EFAULT ? ", as it is for device memory that the kernel can't pin" : "");
 }
 
-Error read_error(const Transfer& transfer, const OpenFile& file, int error) {
+Error read_error(const Request& read, const OpenFile& file, int error) {
   if (error == 0) {
     return make_error(
         ErrorCode::Truncated, 0,
         FMT_COMPILE("'{}' has no byte at offset {}, though it had {} bytes when it was opened: it "
                     "shrank, so load it again once nothing is writing to it"),
-        file.name, transfer.offset, file.size);
+        file.name, read.offset, file.size);
   }
   return make_error(ErrorCode::Io, error, FMT_COMPILE("can't read {} bytes of '{}' at offset {} ({}): {}"),
-                    transfer.length, file.name, transfer.offset, describe(error),
+                    read.length, file.name, read.offset, describe(error),
                     error == EFAULT   ? "give a destination that is mapped and writable"
                     : error == EINVAL ? "try the auto cache policy, and a descriptor without O_DIRECT"
                                       : "check the storage");
@@ -139,6 +137,16 @@ void refresh_routes(Job& job, size_t source) {
   if (error != 0 && job.routes[source].direct) leave_direct_after(job, source, error);
 }
 
+void after_failed_check(Job& job, size_t source, const Request& read) {
+  const int error = -read.result;
+  OpenFile& file = *job.batch.files[source];
+  if (job.options.cache == Cache::Direct || job.descriptors[source].buffered < 0)
+    return job.fail(read_error(read, file, error));
+  if (!read.direct) return leave_direct(job, source, error, "its direct reads couldn't be checked");
+  if (error == EINVAL) file.give_up_direct(error);
+  leave_direct_after(job, source, error);
+}
+
 void leave_ring(Job& job, int error, bool has_pool) {
   if (!has_pool) {
     job.fail(make_error(ErrorCode::Unsupported, error,
@@ -153,7 +161,7 @@ Verdict judge(Transfer& transfer, bool has_pool) {
   if (transfer.result > 0) return advance(transfer);
 
   const int error = -transfer.result;
-  if ((error == EINTR || error == EAGAIN) && ++transfer.attempts < kMostAttempts) {
+  if (is_passing(error) && ++transfer.attempts < kMostAttempts) {
     return transfer.attempts <= kQuickAttempts ? Verdict::Again : Verdict::Later;
   }
   const bool resumed_mid_block = error == EINVAL && transfer.done != transfer.secured;

@@ -8,18 +8,29 @@
 // Each step is kept for the rest of the load, and noted in its report. A step that the caller's explicit
 // choice forbids fails the load instead.
 
+#include <cerrno>
+#include <chrono>
+
 #include "job.h"
 
 namespace weightlift::detail {
 
 // How often a read is tried without progress. All but the first few attempts are a pause apart.
 inline constexpr uint32_t kMostAttempts = 200;
+inline constexpr uint32_t kQuickAttempts = 3;
+inline constexpr std::chrono::milliseconds kPause{5};
+
+// Whether the very same read is worth trying again.
+inline bool is_passing(int error) { return error == EINTR || error == EAGAIN; }
 
 // Decides what the job may do with each of its files at the start. May fail the job.
 void choose_routes(Job& job);
 
 // Applies what other loads have learned about a file since. May fail the job.
 void refresh_routes(Job& job, size_t source);
+
+// For a read that was to check a file's direct reads, and got no bytes. May fail the job.
+void after_failed_check(Job& job, size_t source, const Request& read);
 
 // Moves the job from io_uring to the pool, or fails it if `has_pool` is false.
 void leave_ring(Job& job, int error, bool has_pool);

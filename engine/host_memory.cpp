@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <limits>
+#include <mutex>
 
 #include "alignment.h"
 #include "errors.h"
@@ -91,7 +92,7 @@ void HostMemory::discard(std::byte* data, size_t size) const {
 
 void HostMemory::hide_from_children() {
   if (!is_private_mapping()) return;
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   if (hiders_++ > 0) return;
   hidden_by_.store(getpid());
   madvise(data_, mapped_bytes_, MADV_DONTFORK);
@@ -99,7 +100,7 @@ void HostMemory::hide_from_children() {
 
 void HostMemory::show_to_children() {
   if (!is_private_mapping()) return;
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(lock_);
   if (--hiders_ > 0) return;
   madvise(data_, mapped_bytes_, MADV_DOFORK);
   hidden_by_.store(0);

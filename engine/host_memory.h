@@ -6,10 +6,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 
 #include <weightlift/result.h>
 #include <weightlift/unique_fd.h>
+
+#include "fork_safe_lock.h"
 
 namespace weightlift::detail {
 
@@ -57,7 +58,7 @@ class HostMemory {
   UniqueFd handle_;
   std::byte* data_ = nullptr;
   size_t mapped_bytes_ = 0;  // 0 for the heap.
-  std::mutex mutex_;
+  ForkSafeLock lock_;
   size_t hiders_ = 0;
   std::atomic<pid_t> hidden_by_ = 0;
 };

@@ -28,10 +28,12 @@ struct Transfer;
 
 // A message to the scheduler. Most kinds are first work for a helper thread, and come back when it is done.
 struct Chore {
+  // The first four happen in this order.
   enum class Kind {
-    Admit,     // A new job. Only a message.
-    Open,      // Open the dma-bufs' brackets.
-    Begin,     // Begin the sinks.
+    Admit,  // A new job. Only a message.
+    Check,  // See that direct reads deliver. Meanwhile the job's routes, report and outcome are the helper's.
+    Open,   // Open the dma-bufs' brackets.
+    Begin,  // Begin the sinks.
     Prefault,  // Fault in the pages that a chunk will be read into.
     Copy,      // Copy a staged chunk to its destinations in memory.
     Show,      // Show staged chunks to the observer, and write them to their sinks.
@@ -39,6 +41,8 @@ struct Chore {
     Close,     // Close one bracket.
     Finish,    // Tidy the page cache, ask for the observer's verdict, and finish the sinks.
   };
+  bool waits_for_device() const { return kind == Kind::Check || kind == Kind::Open || kind == Kind::Close; }
+
   Chore* next = nullptr;
   Kind kind = Kind::Admit;
   Job* job = nullptr;

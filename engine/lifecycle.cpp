@@ -1,5 +1,6 @@
 #include "lifecycle.h"
 
+#include "direct_check.h"
 #include "host_memory.h"
 
 namespace weightlift::detail {
@@ -7,7 +8,6 @@ namespace {
 
 Chore* own_chore(Job& job, Chore::Kind kind, Bracket* bracket = nullptr) {
   job.chore.kind = kind;
-
   job.chore.bracket = bracket;
   job.chore_out = true;
   return &job.chore;
@@ -60,9 +60,11 @@ Chore* show_next(Job& job) {
 }  // namespace
 
 Chore* prepare(Job& job, Chore::Kind done) {
+  using Kind = Chore::Kind;
   if (!job.failed()) {
-    if (done == Chore::Kind::Admit && !job.batch.brackets.empty()) return own_chore(job, Chore::Kind::Open);
-    if (done != Chore::Kind::Begin && !job.batch.sinks.empty()) return own_chore(job, Chore::Kind::Begin);
+    if (done < Kind::Check && needs_direct_check(job)) return own_chore(job, Kind::Check);
+    if (done < Kind::Open && !job.batch.brackets.empty()) return own_chore(job, Kind::Open);
+    if (done < Kind::Begin && !job.batch.sinks.empty()) return own_chore(job, Kind::Begin);
   }
   job.phase = Job::Phase::Reading;
   return nullptr;

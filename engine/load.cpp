@@ -43,7 +43,7 @@ bool Load::wait_for(std::chrono::milliseconds timeout) const noexcept {
 Next Load::next(std::chrono::milliseconds timeout) noexcept {
   if (in_child(*job_)) return {};
   const Next found = job_->status->next(timeout);
-  if (found.kind == Next::Kind::Read && !job_->batch.parts.empty()) job_->batch.parts[found.index].reset();
+  if (found.kind == Next::Kind::Ready && !job_->batch.parts.empty()) job_->batch.parts[found.index].reset();
   return found;
 }
 

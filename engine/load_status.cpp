@@ -39,7 +39,7 @@ Progress LoadStatus::progress() {
 Next LoadStatus::next(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   changed_.wait_until(lock, deadline_after(timeout), [this] { return ended_ || named_ < completed_.size(); });
-  if (named_ < completed_.size()) return {Next::Kind::Read, completed_[named_++]};
+  if (named_ < completed_.size()) return {Next::Kind::Ready, completed_[named_++]};
   return {ended_ ? Next::Kind::End : Next::Kind::Timeout};
 }
 

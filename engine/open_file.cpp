@@ -2,24 +2,18 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <bit>
 #include <cerrno>
-#include <optional>
+#include <mutex>
 
 #include "errors.h"
+#include "storage.h"
 
 namespace weightlift::detail {
 namespace {
-
-constexpr const char* kFilesystemRefuses =
-    "its filesystem has no direct I/O for it: keep it on one that has, such as ext4, XFS or f2fs";
 
 Error cannot_open(const std::string& name, int error) {
   const auto because = [&](ErrorCode code, const char* remedy) {
@@ -71,25 +65,6 @@ UniqueFd open_for_reading(const std::string& path, int flags) {
 
 std::string proc_path(int fd) { return fmt::format(FMT_COMPILE("/proc/self/fd/{}"), fd); }
 
-// The alignment that the kernel asks of direct reads: 0 if it would refuse or buffer them, empty if it won't
-// say.
-std::optional<uint64_t> direct_alignment([[maybe_unused]] int fd) {
-  // Before Android 11, calling statx kills an app.
-#if defined(STATX_DIOALIGN) && !defined(WEIGHTLIFT_ANDROID_POLICY)
-  struct statx status{};
-  if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 && (status.stx_mask & STATX_DIOALIGN) != 0) {
-    return std::max(status.stx_dio_mem_align, status.stx_dio_offset_align);
-  }
-#endif
-  return std::nullopt;
-}
-
-// tmpfs accepts O_DIRECT, and copies from the page cache all the same.
-bool lives_in_memory(int fd) {
-  struct statfs filesystem{};
-  return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC;
-}
-
 }  // namespace
 
 Result<std::shared_ptr<OpenFile>> OpenFile::from_path(std::string path) {
@@ -131,12 +106,15 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd own
     return file;
   }
   file->shared_fd_ = fd;
+  // With the flag set, there would be no buffered read to check a direct one against.
+  file->may_set_direct_ = options.may_set_direct && file->why_no_direct.empty() && !file->is_fuse;
   if (file->why_no_direct.empty()) {
-    file->may_set_direct_ = options.may_set_direct;
-    file->why_no_direct = options.may_set_direct ? kFilesystemRefuses
-                                                 : "it lacks O_DIRECT and can't be opened again: have the "
-                                                   "sender open it with O_DIRECT, or adopt it "
-                                                   "with may_set_direct";
+    file->why_no_direct =
+        file->may_set_direct_ ? kFilesystemRefuses
+        : file->is_fuse
+            ? "direct reads from FUSE can't be checked unless it can be opened again: pass its path"
+            : "it lacks O_DIRECT and can't be opened again: have the sender open it with O_DIRECT, or adopt "
+              "it with may_set_direct";
   }
   file->descriptors();  // Sets the flag now, if it ever will.
   return file;
@@ -149,7 +127,7 @@ OpenFile::~OpenFile() {
 
 Descriptors OpenFile::descriptors() {
   if (shared_fd_ < 0) return own;
-  const std::lock_guard lock(flag_mutex_);
+  const std::lock_guard lock(flag_lock_);
   const int flags = fcntl(shared_fd_, F_GETFL);
   if (flags >= 0 && (flags & O_DIRECT) != 0) return {.direct = shared_fd_};
   if (!may_set_direct_ || direct_refusal() != 0 || fcntl(shared_fd_, F_SETFL, flags | O_DIRECT) != 0) {
@@ -165,7 +143,7 @@ void OpenFile::set_readahead(bool on) const {
 }
 
 void OpenFile::give_up_direct(int error) {
-  const std::lock_guard lock(flag_mutex_);
+  const std::lock_guard lock(flag_lock_);
   if (flag_is_ours()) clear_direct_flag();
   direct_refusal_.store(error);
 }
@@ -173,19 +151,18 @@ void OpenFile::give_up_direct(int error) {
 // Learns the size, the block and the identity, and whether direct I/O is hopeless.
 Result<void> OpenFile::inspect(int fd) {
   struct stat status{};
-  if (fstat(fd, &status) != 0) return cannot_open(name, errno);
+  if (TEMP_FAILURE_RETRY(fstat(fd, &status)) != 0) return cannot_open(name, errno);
   if (auto checked = check_type(name, status.st_mode); !checked) return checked;
   device_ = status.st_dev;
   inode_ = status.st_ino;
   size = static_cast<uint64_t>(status.st_size);
   if (S_ISBLK(status.st_mode) && ioctl(fd, BLKGETSIZE64, &size) != 0) return cannot_open(name, errno);
 
-  const std::optional<uint64_t> alignment = direct_alignment(fd);
-  block = std::bit_ceil(std::max(alignment.value_or(0), kBlockBytes));
-  if (alignment == 0U) why_no_direct = kFilesystemRefuses;
-  if (alignment.value_or(0) == 0 && S_ISREG(status.st_mode) && lives_in_memory(fd)) {
-    why_no_direct = "it is already in memory (tmpfs or a memfd), so there is no drive to read from";
-  }
+  const Storage storage = Storage::examine(fd, status);
+  block = storage.block;
+  if (storage.why_no_direct != nullptr) why_no_direct = storage.why_no_direct;
+  is_fuse = storage.is_fuse;
+  direct_in_doubt.store(is_fuse);
   return {};
 }
 
@@ -193,7 +170,8 @@ Result<void> OpenFile::inspect(int fd) {
 UniqueFd OpenFile::reopen(const std::string& path, int flags) const {
   UniqueFd fd = open_for_reading(path, flags);
   struct stat status{};
-  if (fd && (fstat(fd.get(), &status) != 0 || status.st_dev != device_ || status.st_ino != inode_)) {
+  if (fd && (TEMP_FAILURE_RETRY(fstat(fd.get(), &status)) != 0 || status.st_dev != device_ ||
+             status.st_ino != inode_)) {
     fd = {};
     errno = ESTALE;  // The name now means another file.
   }
@@ -206,6 +184,8 @@ void OpenFile::open_direct(const std::string& path) {
   if (!why_no_direct.empty()) return;
   UniqueFd direct = reopen(path, O_DIRECT);
   if (direct) {
+    // btrfs buffers a request that it can't read directly, and would read megabytes ahead of it.
+    posix_fadvise(direct.get(), 0, 0, POSIX_FADV_RANDOM);
     own.direct = direct.get();
     own_direct_ = std::move(direct);
   } else if (errno == EINVAL) {

@@ -5,14 +5,17 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include <weightlift/file.h>
 
 #include "alignment.h"
+#include "fork_safe_lock.h"
 
 namespace weightlift::detail {
+
+// In place of an errno: a direct read succeeded, and its bytes were wrong.
+inline constexpr int kWrongBytes = -1;
 
 // Either may be negative, but not both.
 struct Descriptors {
@@ -38,8 +41,12 @@ class OpenFile {
   std::string name;
   uint64_t size = 0;
   uint64_t block = kBlockBytes;
+  bool is_fuse = false;
   Descriptors own;            // Descriptions whose flags nobody else can change, if there are any.
   std::string why_no_direct;  // A clause with the remedy, for when descriptors() has no direct one.
+
+  // Whether it is on FUSE, and its direct reads have yet to be seen to deliver the right bytes.
+  std::atomic<bool> direct_in_doubt = false;
 
   // What to read from now. The flags of the caller's description may change, so each load asks again.
   Descriptors descriptors();
@@ -48,7 +55,8 @@ class OpenFile {
   // three times faster with it on. The latest load decides, and the caller's own description is left alone.
   void set_readahead(bool on) const;
 
-  // The errno with which the file refused a well-formed direct read, or 0. Later loads don't try again.
+  // The errno with which the file refused a well-formed direct read, kWrongBytes, or 0. Later loads don't try
+  // again.
   int direct_refusal() const { return direct_refusal_.load(); }
   // Records that, and takes our own O_DIRECT off the caller's description.
   void give_up_direct(int error);
@@ -68,7 +76,7 @@ class OpenFile {
   UniqueFd own_buffered_;
   int shared_fd_ = -1;
   bool may_set_direct_ = false;
-  std::mutex flag_mutex_;
+  ForkSafeLock flag_lock_;
   std::atomic<pid_t> flag_set_by_ = 0;
   std::atomic<int> direct_refusal_ = 0;
 };

@@ -3,16 +3,12 @@
 #include <bit>
 
 #include "delivery.h"
+#include "fallback.h"
 #include "queue/thread.h"
 #include "queue/thread_pool.h"
 #include "small_load.h"
 
 namespace weightlift::detail {
-namespace {
-
-constexpr std::chrono::milliseconds kPause{5};
-
-}  // namespace
 
 Runtime::Runtime(Queue queue, const Settings& settings, std::shared_ptr<HostMemory> staging_memory)
     : queue_(queue), settings_(settings), staging_memory_(std::move(staging_memory)) {
@@ -94,9 +90,9 @@ Result<void> Runtime::set_up_and_serve() {
   const auto work = [this](Chore& chore) { perform(chore, mailbox_); };
   ThreadPool<Chore> copiers(settings_.cores, work);
   ThreadPool<Chore> callers(settings_.threads, work);
-  ThreadPool<Chore> syncers(settings_.threads, work);
+  ThreadPool<Chore> waiters(settings_.threads, work);
   const auto send = [&](Chore& chore) {
-    if (chore.kind == Chore::Kind::Open || chore.kind == Chore::Kind::Close) return syncers.post(chore);
+    if (chore.waits_for_device()) return waiters.post(chore);
     const bool calls_out = &chore == &chore.job->chore && chore.job->has_callbacks();
     (calls_out ? callers : copiers).post(chore);
   };

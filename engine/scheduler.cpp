@@ -75,6 +75,7 @@ void Scheduler::on_chore(Chore& chore) {
     case Chore::Kind::Admit:
       admit(job);
       return send(prepare(job, chore.kind));
+    case Chore::Kind::Check:
     case Chore::Kind::Open:
       return send(prepare(job, chore.kind));
     case Chore::Kind::Begin:
@@ -223,6 +224,7 @@ void Scheduler::submit(Transfer& transfer) {
   const Descriptors& descriptors = transfer.job->descriptors[chunk.source];
   transfer.direct = chunk.route != Route::Buffered;
   transfer.fd = transfer.direct ? descriptors.direct : descriptors.buffered;
+  transfer.blocks_to_start = transfer.job->batch.files[chunk.source]->is_fuse;
   transfer.offset = chunk.offset + transfer.done;
   transfer.address = (chunk.address != nullptr ? chunk.address : transfer.slot) + transfer.done;
   transfer.length = static_cast<uint32_t>(chunk.length - transfer.done);

@@ -111,7 +111,7 @@ TEST_P(Callbacks, TheFenceWaitsForTheVerdictButNextDoesNot) {
   };
   Engine engine = make_engine();
   Load load = must(engine.submit({{scratch_.open(), 0, kSize, sink_}}, {.observer = &observer_}));
-  EXPECT_EQ(load.next().kind, Next::Kind::Read);
+  EXPECT_EQ(load.next().kind, Next::Kind::Ready);
   EXPECT_EQ(load.fence().state(), FenceState::Active);
   decide.set_value();
   EXPECT_EQ(load.fence().wait(), FenceState::Error);

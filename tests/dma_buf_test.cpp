@@ -153,8 +153,8 @@ TEST_P(DmaBufs, NothingIsReportedUntilItsBracketHasClosed) {
   EXPECT_EQ(load.progress().reads_done, 0U);
   EXPECT_EQ(load.fence().state(), FenceState::Active);
   may_close.set_value();
-  EXPECT_EQ(load.next().kind, Next::Kind::Read);
-  EXPECT_EQ(load.next(0ms).kind, Next::Kind::Read);
+  EXPECT_EQ(load.next().kind, Next::Kind::Ready);
+  EXPECT_EQ(load.next(0ms).kind, Next::Kind::Ready);
   EXPECT_TRUE(load.wait());
 }
 
@@ -164,7 +164,7 @@ TEST_P(DmaBufs, EachCompletesWithoutWaitingForTheRestOfTheLoad) {
   const ScratchFile later(100);
   Load load = must(engine_->submit({{scratch_.open(), 0, kSize, layer}, {later.open(), 0, 100, sink}}));
   const Next first = load.next();
-  EXPECT_EQ(std::pair(first.kind, first.index), std::pair(Next::Kind::Read, size_t{0}));
+  EXPECT_EQ(std::pair(first.kind, first.index), std::pair(Next::Kind::Ready, size_t{0}));
   EXPECT_EQ(syncs(), std::pair(1, 1));
   sink.release();
   EXPECT_TRUE(load.wait());
@@ -199,7 +199,7 @@ TEST_P(DmaBufs, AnInterruptedSyncIsRetriedAndAFailedOneFailsTheLoad) {
       return error;
     };
     Load load = must(engine_->submit({{scratch_.open(), 0, kSize, buffer}}));
-    EXPECT_EQ(load.next().kind == Next::Kind::Read, load.wait().ok());
+    EXPECT_EQ(load.next().kind == Next::Kind::Ready, load.wait().ok());
     return load.wait();
   };
   EXPECT_TRUE(fails(load_with(Sync::Start, {EIO}), ErrorCode::Io, {"start CPU access"}));

@@ -83,7 +83,7 @@ TEST(Submit, NothingToReadSucceeds) {
   EXPECT_EQ(must(must(engine.submit({})).wait()).bytes, 0U);
   EXPECT_EQ(must(engine.load(empty.open())).buffer.size(), 0U);
   Load load = must(engine.submit({{empty.open(), 0, 0, {nullptr, 0}}}));
-  EXPECT_EQ(load.next().kind, Next::Kind::Read);
+  EXPECT_EQ(load.next().kind, Next::Kind::Ready);
   EXPECT_EQ(load.next().kind, Next::Kind::End);
   EXPECT_EQ(load.fence().state(), FenceState::Signaled);
 }

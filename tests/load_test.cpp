@@ -99,7 +99,7 @@ TEST_P(Loading, RandomBatchesOverManyFiles) {
                                                    .order = dice.among({Order::File, Order::Given})}));
       const bool cancels = dice.one_in(4);
       std::set<size_t> named;
-      for (Next next; (next = load.next()).kind == Next::Kind::Read;) {
+      for (Next next; (next = load.next()).kind == Next::Kind::Ready;) {
         EXPECT_TRUE(named.insert(next.index).second);
         EXPECT_TRUE(batch.has_read(next.index));
         if (cancels) load.cancel();

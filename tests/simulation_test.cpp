@@ -14,11 +14,6 @@
 namespace weightlift::testing {
 namespace {
 
-uint64_t from_environment(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables.
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
-
 // One seed's machine: its queues, its files and what is wrong with them.
 struct World {
   explicit World(uint64_t seed) : dice(seed) {
@@ -112,7 +107,7 @@ class Client {
   void check(std::map<std::string, size_t>& tally) {
     if (job_ == nullptr || ended_) return;
     Next next;
-    while ((next = job_->status->next({})).kind == Next::Kind::Read) {
+    while ((next = job_->status->next({})).kind == Next::Kind::Ready) {
       EXPECT_TRUE(named_.insert(next.index).second) << "read " << next.index << " was named twice";
       EXPECT_TRUE(batch_.has_read(next.index)) << "read " << next.index << " was named early";
       const RandomBatch::Wanted& read = batch_.wanted[next.index];

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 inline constexpr uint64_t kMostJsonBytes =
     100'000'000;  // The safetensors format's own; an index gets the same.
@@ -14,4 +14,4 @@ inline constexpr uint64_t kMostMetadataValues = 4'000'000;  // A large vocabular
 inline constexpr uint64_t kMostDimensions = 64;
 inline constexpr uint64_t kMostNesting = 64;
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

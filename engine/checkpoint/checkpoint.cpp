@@ -11,14 +11,14 @@
 
 namespace weightlift {
 
-using checkpoint::catch_refusal;
-using checkpoint::Contents;
+using detail::checkpoint::catch_refusal;
+using detail::checkpoint::Contents;
 
 namespace {
 
 // Headers are too small to need a ring, and some sandboxes kill for one.
 Engine header_engine() {
-  return checkpoint::or_refuse(
+  return detail::checkpoint::or_refuse(
       Engine::create({.queue = Queue::Pool, .threads = 4, .staging_bytes = 2 << 20}));
 }
 
@@ -32,8 +32,8 @@ Result<Checkpoint> Checkpoint::open(std::string_view path) noexcept {
     std::error_code ignored;  // Opening it as a file tells the cause.
     const bool is_folder =
         path.find('\0') == std::string_view::npos && std::filesystem::is_directory(path, ignored);
-    return Checkpoint(Contents::join(
-        checkpoint::read_shards(engine, is_folder ? checkpoint::find_model(engine, path) : path, is_folder)));
+    return Checkpoint(Contents::join(detail::checkpoint::read_shards(
+        engine, is_folder ? detail::checkpoint::find_model(engine, path) : path, is_folder)));
   });
 }
 
@@ -42,9 +42,9 @@ Result<Checkpoint> Checkpoint::from_shards(const std::vector<File>& shards) noex
     return Error(ErrorCode::InvalidArgument, "the list of shards is empty: give at least one");
   return catch_refusal([&] {
     Engine engine = header_engine();
-    std::vector<checkpoint::Shard> read;
+    std::vector<detail::checkpoint::Shard> read;
     read.reserve(shards.size());
-    for (const File& file : shards) read.push_back(checkpoint::read_shard(engine, file));
+    for (const File& file : shards) read.push_back(detail::checkpoint::read_shard(engine, file));
     return Checkpoint(Contents::join(std::move(read)));
   });
 }

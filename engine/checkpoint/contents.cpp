@@ -7,7 +7,7 @@
 #include "ceilings.h"
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 // Writers differ in the types that they give these.
@@ -124,4 +124,4 @@ std::shared_ptr<const Contents> Contents::join(std::vector<Shard> shards) {
   return contents;
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

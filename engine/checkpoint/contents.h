@@ -6,7 +6,7 @@
 
 #include "header.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 struct Shard {
   File file;
@@ -37,4 +37,4 @@ struct Contents {
 // How many parts the GGUF model has that this is one of. For any other header, 1.
 uint64_t split_count(const Header& header);
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 constexpr std::array<Dtype, 22> kSafetensorsTypes{{
@@ -51,4 +51,4 @@ const Dtype* find_ggml_type(uint32_t number) {
   return nullptr;
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -5,7 +5,7 @@
 
 #include <weightlift/checkpoint.h>
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 // Elements come in blocks, which can't be cut: of one, but for quantised types and those under a byte.
 struct Dtype {
@@ -21,4 +21,4 @@ struct Dtype {
 const Dtype* find_dtype(CheckpointFormat format, std::string_view name);
 const Dtype* find_ggml_type(uint32_t number);
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -11,7 +11,7 @@
 #include "shards.h"
 #include "sniff.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -130,4 +130,4 @@ fs::path find_model(Engine& engine, const fs::path& folder) {
       folder.native());
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

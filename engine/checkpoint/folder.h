@@ -4,9 +4,9 @@
 
 #include <weightlift/engine.h>
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 // The file that stands for the one model in a folder: its index, its first part, or its only file.
 std::filesystem::path find_model(Engine& engine, const std::filesystem::path& folder);
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -7,7 +7,7 @@
 #include "header.h"
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 class GgufReader {
@@ -213,4 +213,4 @@ Header parse_gguf(Prefix& file) {
   return header;
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -6,7 +6,7 @@
 #include "refusal.h"
 #include "sniff.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 Header parse_header(Prefix& file) {
   const FileKind kind = sniff(file);
@@ -73,4 +73,4 @@ void check_extents(Header& header, const Prefix& file, uint64_t data_start, uint
   }
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -8,7 +8,7 @@
 #include "dtype.h"
 #include "prefix.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 // What one file says of itself. Its tensors are sorted by offset, lie within it, and don't overlap.
 struct Header {
@@ -35,4 +35,4 @@ uint64_t count_bytes(const Prefix& file, const TensorInfo& tensor, const Dtype& 
 // to a multiple of `padded_to`.
 void check_extents(Header& header, const Prefix& file, uint64_t data_start, uint64_t padded_to);
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -7,7 +7,7 @@
 #include "json.h"
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 // Windows saves text with a byte-order mark, and its PowerShell as UTF-16. JSON's escapes are UTF-16 too.
@@ -63,4 +63,4 @@ std::optional<Index> parse_index(Prefix& file) {
   return index;
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

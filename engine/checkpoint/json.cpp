@@ -5,7 +5,7 @@
 #include "ceilings.h"
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 simdjson::dom::object parse_object(simdjson::dom::parser& parser, std::string_view text,
                                    std::string_view file, std::string_view what) {
@@ -22,4 +22,4 @@ simdjson::dom::object parse_object(simdjson::dom::parser& parser, std::string_vi
                                        : "is not a complete JSON object"));
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

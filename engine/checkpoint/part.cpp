@@ -8,7 +8,7 @@
 #include "dtype.h"
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 // Lining a tensor up with its file costs up to a block, which is worth a sixteenth of its size. Any may
@@ -161,4 +161,4 @@ TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const Tenso
   return {std::move(extents), layout.size(), layout.alignment()};
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -6,7 +6,7 @@
 
 #include <weightlift/checkpoint.h>
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 // A request that has been checked: the bytes of one tensor that it asks for. Valid while its checkpoint is.
 //
@@ -42,4 +42,4 @@ std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorR
 // In file order, so that neighbours there are neighbours here. Requests with a destination get empty extents.
 TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const TensorRequest> requests);
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -4,7 +4,7 @@
 
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 Prefix::Prefix(Engine& engine, const File& file)
     : name_(file.name()), file_size_(file.size()), engine_(&engine), file_(&file) {}
@@ -24,4 +24,4 @@ void Prefix::read_to(uint64_t size) {
                           {bytes_.data() + held, bytes_.size() - held}));
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

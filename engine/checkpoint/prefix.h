@@ -7,7 +7,7 @@
 
 #include <weightlift/engine.h>
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 // The start of a file, for a parser that learns as it goes how much it needs.
 class Prefix {
@@ -42,4 +42,4 @@ inline uint64_t little_endian(std::string_view bytes) {
   return value;
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -1,6 +1,6 @@
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 void throw_refusal(ErrorCode code, fmt::string_view format, fmt::format_args arguments) {
   throw Refusal(Error(code, fmt::vformat(format, arguments)));
@@ -34,4 +34,4 @@ std::string quote(std::string_view text) {
   return quoted + (text.size() > kLongest ? "...'" : "'");
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -11,7 +11,7 @@
 #include <fmt/format.h>
 #include <weightlift/result.h>
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 class Refusal : public std::exception {
  public:
@@ -56,4 +56,4 @@ auto catch_refusal(const Body& body) noexcept -> Result<decltype(body())> {
   }
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -7,7 +7,7 @@
 #include "json.h"
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 bool read_numbers(simdjson::simdjson_result<simdjson::dom::element> field, std::vector<uint64_t>& numbers,
@@ -89,4 +89,4 @@ Header parse_safetensors(Prefix& file) {
   return header;
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -7,7 +7,7 @@
 #include "refusal.h"
 #include "sniff.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 // `owner` is the file that says it should exist.
@@ -128,4 +128,4 @@ std::vector<Shard> read_shards(Engine& engine, const std::filesystem::path& path
   return shards;
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -7,7 +7,7 @@
 
 #include "contents.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 // A name such as model-00002-of-00005.gguf, with any number of digits.
 struct NumberedName {
@@ -30,4 +30,4 @@ Shard read_shard(Engine& engine, const File& file);
 // numbered name stands for all of its parts.
 std::vector<Shard> read_shards(Engine& engine, const std::filesystem::path& path, bool by_name);
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

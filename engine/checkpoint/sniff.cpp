@@ -5,7 +5,7 @@
 
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 namespace {
 
 using namespace std::string_view_literals;
@@ -100,4 +100,4 @@ void refuse_impostor(Prefix& file) {
   refuse(ErrorCode::InvalidFormat, "'{}' looks like {}", file.name(), explain(start));
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

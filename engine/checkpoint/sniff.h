@@ -2,7 +2,7 @@
 
 #include "prefix.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 enum class FileKind { Safetensors, Gguf, Json, Other };
 
@@ -12,4 +12,4 @@ FileKind sniff(Prefix& file);
 // For a file that is no shard: says what it looks like instead, and what to do.
 [[noreturn]] void refuse_impostor(Prefix& file);
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

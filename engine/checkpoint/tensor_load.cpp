@@ -8,10 +8,10 @@
 
 namespace weightlift {
 
-using checkpoint::catch_refusal;
-using checkpoint::or_refuse;
+using detail::checkpoint::catch_refusal;
+using detail::checkpoint::or_refuse;
 
-struct checkpoint::LoadState {
+struct detail::checkpoint::LoadState {
   std::vector<Tensor> tensors;
   std::vector<size_t> reads_left;  // For each tensor.
   std::vector<size_t> owners;      // The tensor of each read.
@@ -19,7 +19,8 @@ struct checkpoint::LoadState {
   std::optional<Load> load;  // Set before there is a handle.
 };
 
-TensorLoad::TensorLoad(std::unique_ptr<checkpoint::LoadState> state) noexcept : state_(std::move(state)) {}
+TensorLoad::TensorLoad(std::unique_ptr<detail::checkpoint::LoadState> state) noexcept
+    : state_(std::move(state)) {}
 TensorLoad::TensorLoad(TensorLoad&&) noexcept = default;
 TensorLoad& TensorLoad::operator=(TensorLoad&&) noexcept = default;
 TensorLoad::~TensorLoad() = default;
@@ -28,15 +29,15 @@ Result<NextTensor> TensorLoad::next(std::chrono::milliseconds timeout) noexcept 
   using std::chrono::milliseconds;
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
-  checkpoint::LoadState& state = *state_;
+  detail::checkpoint::LoadState& state = *state_;
   while (true) {
     const Next found = state.load->next(std::max(timeout, milliseconds(0)) -
                                         std::chrono::floor<milliseconds>(Clock::now() - start));
-    if (found.kind == Next::Kind::Timeout) return NextTensor{NextTensor::Kind::Timeout, {}};
+    if (found.kind == Next::Kind::Timeout) return NextTensor{Next::Kind::Timeout, {}};
     if (found.kind == Next::Kind::End) break;
     if (const size_t owner = state.owners[found.index]; --state.reads_left[owner] == 0) {
       ++state.handed_over;
-      return NextTensor{NextTensor::Kind::Tensor, std::move(state.tensors[owner])};
+      return NextTensor{Next::Kind::Ready, std::move(state.tensors[owner])};
     }
   }
   if (const Result<Report> outcome = wait(); !outcome) return outcome.error();
@@ -59,20 +60,20 @@ Fence TensorLoad::fence() const noexcept { return state_->load->fence(); }
 Result<TensorLayout> Checkpoint::lay_out(const std::vector<TensorRequest>& requests,
                                          uint64_t alignment) const noexcept {
   return catch_refusal([&] {
-    return checkpoint::lay_out_parts(checkpoint::parts_of(*this, requests, {.alignment = alignment}),
-                                     requests);
+    return detail::checkpoint::lay_out_parts(
+        detail::checkpoint::parts_of(*this, requests, {.alignment = alignment}), requests);
   });
 }
 
 Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRequest>& requests,
                                       const TensorOptions& options) const noexcept {
   return catch_refusal([&] {
-    std::vector<checkpoint::Part> parts = checkpoint::parts_of(*this, requests, options);
-    const TensorLayout layout = checkpoint::lay_out_parts(parts, requests);
+    std::vector<detail::checkpoint::Part> parts = detail::checkpoint::parts_of(*this, requests, options);
+    const TensorLayout layout = detail::checkpoint::lay_out_parts(parts, requests);
     std::vector<Buffer> buffers =
         or_refuse(or_refuse(Buffer::allocate(layout.size, layout.alignment)).split(layout.extents));
 
-    auto state = std::make_unique<checkpoint::LoadState>();
+    auto state = std::make_unique<detail::checkpoint::LoadState>();
     state->tensors.reserve(parts.size());
     std::vector<Read> reads;
     reads.reserve(parts.size());

@@ -10,11 +10,11 @@
 
 namespace weightlift {
 
-using checkpoint::catch_refusal;
-using checkpoint::or_refuse;
+using detail::checkpoint::catch_refusal;
+using detail::checkpoint::or_refuse;
 
 // Requests are loaded in groups, so that small ones share their reads.
-struct checkpoint::StreamState {
+struct detail::checkpoint::StreamState {
   struct Group {
     uint64_t room;
     std::optional<TensorLoad> load;  // Until it has ended.
@@ -75,7 +75,7 @@ struct checkpoint::StreamState {
     Group& group = groups.front();
     if (group.load) {
       lock.unlock();
-      if (group.load->fence().wait(timeout) == FenceState::Active) return {NextTensor::Kind::Timeout, {}};
+      if (group.load->fence().wait(timeout) == FenceState::Active) return {Next::Kind::Timeout, {}};
       lock.lock();
       if (cancelled) refuse(ErrorCode::Cancelled, "the stream was cancelled");
       collect(group);
@@ -89,7 +89,7 @@ struct checkpoint::StreamState {
       groups.pop_front();
     }
     try_to_read_ahead();
-    return {NextTensor::Kind::Tensor, std::move(tensor)};
+    return {Next::Kind::Ready, std::move(tensor)};
   }
 
   // What fails here is tried again when its turn comes, and no earlier tensor is lost to it.
@@ -117,7 +117,7 @@ struct checkpoint::StreamState {
   std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
 };
 
-TensorStream::TensorStream(std::unique_ptr<checkpoint::StreamState> state) noexcept
+TensorStream::TensorStream(std::unique_ptr<detail::checkpoint::StreamState> state) noexcept
     : state_(std::move(state)) {}
 TensorStream::TensorStream(TensorStream&&) noexcept = default;
 TensorStream& TensorStream::operator=(TensorStream&&) noexcept = default;
@@ -136,7 +136,7 @@ Result<NextTensor> TensorStream::next(std::chrono::milliseconds timeout) noexcep
 void TensorStream::cancel() noexcept {
   const std::lock_guard lock(state_->mutex);
   state_->cancelled = true;
-  for (checkpoint::StreamState::Group& group : state_->groups) {
+  for (detail::checkpoint::StreamState::Group& group : state_->groups) {
     if (group.load) group.load->cancel();
   }
 }
@@ -146,14 +146,16 @@ const Report& TensorStream::report() const noexcept { return state_->report; }
 Result<TensorStream> Checkpoint::stream(Engine& engine, const std::vector<TensorRequest>& requests,
                                         uint64_t budget_bytes, const TensorOptions& options) const noexcept {
   return catch_refusal([&] {
-    auto state = std::make_unique<checkpoint::StreamState>(*this, engine, requests, budget_bytes, options);
-    for (const checkpoint::Part& part : checkpoint::parts_of(*this, requests, options))
+    auto state =
+        std::make_unique<detail::checkpoint::StreamState>(*this, engine, requests, budget_bytes, options);
+    for (const detail::checkpoint::Part& part : detail::checkpoint::parts_of(*this, requests, options))
       state->rooms.push_back(part.most_room());
     for (const TensorRequest& request : requests) {
       if (!request.destination) continue;
-      checkpoint::refuse(ErrorCode::InvalidArgument,
-                         "the request for {} has a destination, and a stream makes its own: use submit()",
-                         checkpoint::quote(request.name));
+      detail::checkpoint::refuse(
+          ErrorCode::InvalidArgument,
+          "the request for {} has a destination, and a stream makes its own: use submit()",
+          detail::checkpoint::quote(request.name));
     }
     state->try_to_read_ahead();
     return TensorStream(std::move(state));

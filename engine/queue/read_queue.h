@@ -13,9 +13,16 @@ namespace weightlift::detail {
 
 // One pread. It and its memory belong to the queue from submit() until reap() returns it.
 struct Request {
+  // For the thread that starts it, which would take this fault anyway. If the first page is absent, btrfs
+  // buffers a direct read in silence.
+  void touch_memory() const {
+    if (direct) *address = {};
+  }
+
   Request* next = nullptr;
   int fd = -1;
   bool direct = false;
+  bool blocks_to_start = false;  // Even on a ring.
   uint64_t offset = 0;
   std::byte* address = nullptr;
   uint32_t length = 0;

@@ -34,10 +34,12 @@ class UringQueue final : public ReadQueue {
   }
 
   void submit(Request& request) override {
+    request.touch_memory();
     io_uring_sqe* entry = io_uring_get_sqe(&ring_);  // Never null: the ring is as deep as the scheduler.
     io_uring_prep_read(entry, request.fd, request.address, request.length, request.offset);
     io_uring_sqe_set_data(entry, &request);
-    if (!request.direct && request.length > kLargestInlineCopy) io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
+    if (request.blocks_to_start || (!request.direct && request.length > kLargestInlineCopy))
+      io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
     unsent_.push(request);
   }
 

@@ -21,9 +21,9 @@
 
 namespace weightlift {
 
-namespace checkpoint {
+namespace detail::checkpoint {
 struct Contents;
-}  // namespace checkpoint
+}  // namespace detail::checkpoint
 
 /// Later releases may add formats at the end.
 enum class CheckpointFormat { Safetensors, Gguf };
@@ -108,9 +108,10 @@ class WEIGHTLIFT_EXPORT Checkpoint {
                                uint64_t alignment = 0) const noexcept;
 
  private:
-  WEIGHTLIFT_HIDDEN explicit Checkpoint(std::shared_ptr<const checkpoint::Contents> contents) noexcept;
+  WEIGHTLIFT_HIDDEN explicit Checkpoint(
+      std::shared_ptr<const detail::checkpoint::Contents> contents) noexcept;
 
-  std::shared_ptr<const checkpoint::Contents> contents_;
+  std::shared_ptr<const detail::checkpoint::Contents> contents_;
 };
 
 }  // namespace weightlift

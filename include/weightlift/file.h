@@ -28,7 +28,8 @@ struct AdoptOptions {
   bool reopen = true;
   /// Where the file can't be opened again, set O_DIRECT on the descriptor itself, and clear it before
   /// closing. Every copy of a descriptor shares its flags, so meanwhile the sender's unaligned reads fail,
-  /// and so does Cache::Buffered. For several models in one file, adopt it once and take slices.
+  /// and so does Cache::Buffered. It is never set on FUSE. For several models in one file, adopt it once and
+  /// take slices.
   bool may_set_direct = false;
 };
 

@@ -27,7 +27,7 @@ struct Progress {
 /// What Load::next() found.
 struct Next {
   enum class Kind {
-    Read,     ///< All of the read `index` is in its destination, which the load won't touch again.
+    Ready,    ///< All of the read `index` is in its destination, which the load won't touch again.
     Timeout,  ///< Nothing yet.
     End,      ///< The load has ended, and every complete read has been named. Ask wait() how it went.
   };

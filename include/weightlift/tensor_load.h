@@ -16,19 +16,15 @@ namespace weightlift {
 
 class Checkpoint;
 
-namespace checkpoint {
+namespace detail::checkpoint {
 struct LoadState;
 struct StreamState;
-}  // namespace checkpoint
+}  // namespace detail::checkpoint
 
 /// What a next() found.
 struct NextTensor {
-  enum class Kind {
-    Tensor,   ///< Here is one.
-    Timeout,  ///< None yet.
-    End,      ///< All have been handed over, and the load has succeeded.
-  };
-  Kind kind = Kind::End;
+  /// Ready if here is a tensor. End once all have been handed over, and the load has succeeded.
+  Next::Kind kind = Next::Kind::End;
   Tensor tensor;
 };
 
@@ -53,9 +49,9 @@ class WEIGHTLIFT_EXPORT TensorLoad {
 
  private:
   friend class Checkpoint;
-  WEIGHTLIFT_HIDDEN explicit TensorLoad(std::unique_ptr<checkpoint::LoadState> state) noexcept;
+  WEIGHTLIFT_HIDDEN explicit TensorLoad(std::unique_ptr<detail::checkpoint::LoadState> state) noexcept;
 
-  std::unique_ptr<checkpoint::LoadState> state_;
+  std::unique_ptr<detail::checkpoint::LoadState> state_;
 };
 
 /// Whole tensors in the order asked for, read ahead within a budget. For one thread at a time, but for
@@ -80,9 +76,9 @@ class WEIGHTLIFT_EXPORT TensorStream {
 
  private:
   friend class Checkpoint;
-  WEIGHTLIFT_HIDDEN explicit TensorStream(std::unique_ptr<checkpoint::StreamState> state) noexcept;
+  WEIGHTLIFT_HIDDEN explicit TensorStream(std::unique_ptr<detail::checkpoint::StreamState> state) noexcept;
 
-  std::unique_ptr<checkpoint::StreamState> state_;
+  std::unique_ptr<detail::checkpoint::StreamState> state_;
 };
 
 }  // namespace weightlift

@@ -56,7 +56,7 @@ TEST(Slices, OfAnyDimensionsEqualTheElementsPickedOneByOne) {
       ASSERT_EQ(tensor.shape, expected_shape);
       ASSERT_TRUE(same_bytes(bytes_of(tensor.buffer), pick(model.data[0], blocks, in_blocks, block_bytes)))
           << round;
-      ASSERT_EQ(must(load.next()).kind, NextTensor::Kind::End);
+      ASSERT_EQ(must(load.next()).kind, Next::Kind::End);
     }
   }
 }

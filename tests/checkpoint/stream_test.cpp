@@ -43,7 +43,7 @@ TEST_P(TensorStreams, KeepTheCallersOrderWithAnyBudget) {
       EXPECT_EQ(reinterpret_cast<uintptr_t>(tensor.buffer.data()) % 64, 0U);
       bytes += tensor.buffer.size();
     }
-    EXPECT_EQ(must(stream.next()).kind, NextTensor::Kind::End);
+    EXPECT_EQ(must(stream.next()).kind, Next::Kind::End);
     EXPECT_EQ(stream.report().bytes, bytes);
   }
 }
@@ -64,7 +64,7 @@ TEST_P(TensorStreams, ReadAheadAsFarAsTheBudgetAndNoFurther) {
   size_t survivors = 1;
   Result<NextTensor> next = stream.next();
   for (; next; next = stream.next()) {
-    ASSERT_EQ(next->kind, NextTensor::Kind::Tensor);
+    ASSERT_EQ(next->kind, Next::Kind::Ready);
     EXPECT_TRUE(same_bytes(bytes_of(next->tensor.buffer), model_.data[survivors++]));
   }
   EXPECT_GT(survivors, 2U);
@@ -78,11 +78,11 @@ TEST_P(TensorStreams, TimeOutAndCanBeDroppedMidway) {
   const ManualFence device;
   TensorStream stream =
       must(checkpoint_.stream(engine, all_, 10 * kBytes, {.load = {.wait_for = {device.fence}}}));
-  EXPECT_EQ(must(stream.next(std::chrono::milliseconds(5))).kind, NextTensor::Kind::Timeout);
+  EXPECT_EQ(must(stream.next(std::chrono::milliseconds(5))).kind, Next::Kind::Timeout);
   device.signal();
   const Tensor kept = must(stream.next()).tensor;
   stream = must(checkpoint_.stream(engine, {}, 0));
-  EXPECT_EQ(must(stream.next()).kind, NextTensor::Kind::End);
+  EXPECT_EQ(must(stream.next()).kind, Next::Kind::End);
   EXPECT_TRUE(same_bytes(bytes_of(kept.buffer), model_.data[0]));
 }
 

@@ -93,13 +93,13 @@ TEST_P(TensorLoads, AreHandedOverAsTheyCompleteIntoAnyDestination) {
   }
   EXPECT_EQ(early, std::set<size_t>({1, 2}));
   EXPECT_TRUE(memory.holds(model.data[4]));
-  EXPECT_EQ(must(load.next(5ms)).kind, NextTensor::Kind::Timeout);
+  EXPECT_EQ(must(load.next(5ms)).kind, Next::Kind::Timeout);
   EXPECT_EQ(load.progress().reads_done, 2U);
 
   sink.release();
   EXPECT_EQ(must(load.next()).tensor.name, "late");
   EXPECT_TRUE(same_bytes(sink.memory, other.data[0]));
-  EXPECT_EQ(must(load.next()).kind, NextTensor::Kind::End);
+  EXPECT_EQ(must(load.next()).kind, Next::Kind::End);
   EXPECT_EQ(must(load.wait()).bytes, 1'340'102U);
   EXPECT_EQ(load.fence().state(), FenceState::Signaled);
 }

@@ -5,7 +5,7 @@
 #include "header.h"
 #include "refusal.h"
 
-namespace weightlift::checkpoint {
+namespace weightlift::detail::checkpoint {
 
 inline void require(bool holds) {
   if (!holds) std::abort();
@@ -31,4 +31,4 @@ inline void check_header(std::string content) {
   }
 }
 
-}  // namespace weightlift::checkpoint
+}  // namespace weightlift::detail::checkpoint

@@ -3,7 +3,7 @@
 #include "checks.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace weightlift::checkpoint;
+  using namespace weightlift::detail::checkpoint;
   Prefix file("fuzzed", as_string(data, size));
   const auto index = catch_refusal([&] { return parse_index(file).value_or(Index()); });
   require(index || index.error().code() == weightlift::ErrorCode::InvalidFormat);

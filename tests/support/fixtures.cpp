@@ -22,18 +22,22 @@ using ::testing::AssertionSuccess;
 
 constexpr size_t kGuardBytes = 8192;
 
-std::string scratch_folder() {
-  const char* chosen =
-      std::getenv("WEIGHTLIFT_SCRATCH");  // NOLINT(concurrency-mt-unsafe): nothing sets variables.
-  return chosen != nullptr ? chosen : WEIGHTLIFT_SCRATCH;
-}
-
 bool all_guard(Bytes bytes) {
   return bytes.empty() ||
          (bytes[0] == Guarded::kGuard && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
 }  // namespace
+
+std::string scratch_folder() {
+  const char* chosen = std::getenv("WEIGHTLIFT_SCRATCH");  // NOLINT(concurrency-mt-unsafe)
+  return chosen != nullptr ? chosen : WEIGHTLIFT_SCRATCH;
+}
+
+uint64_t from_environment(const char* name, uint64_t otherwise) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets variables.
+  return text != nullptr ? std::stoull(text) : otherwise;
+}
 
 AssertionResult is_error(const Error& error, ErrorCode code, const std::vector<std::string>& words) {
   const std::string message = error.message();
@@ -89,12 +93,12 @@ UniqueFd ScratchFile::descriptor(int flags) const {
   return UniqueFd(::open(path_.c_str(), flags | O_CLOEXEC));
 }
 
-size_t ScratchFile::cached_bytes() const {
+size_t cached_bytes(int fd, size_t size) {
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  std::vector<unsigned char> pages((content_.size() + page - 1) / page);
-  void* mapping = mmap(nullptr, content_.size(), PROT_READ, MAP_SHARED, descriptor().get(), 0);
-  if (mincore(mapping, content_.size(), pages.data()) != 0) throw std::runtime_error("mincore failed");
-  munmap(mapping, content_.size());
+  std::vector<unsigned char> pages((size + page - 1) / page);
+  void* mapping = mmap(nullptr, size, PROT_READ, MAP_SHARED, fd, 0);
+  if (mincore(mapping, size, pages.data()) != 0) throw std::runtime_error("mincore failed");
+  munmap(mapping, size);
   return page *
          static_cast<size_t>(std::count_if(pages.begin(), pages.end(), [](unsigned p) { return p & 1U; }));
 }

@@ -44,8 +44,15 @@ inline Bytes bytes_of(const Buffer& buffer) { return {buffer.data(), buffer.size
 // Up to 16 MiB of fixed random bytes, which differ from seed to seed.
 Bytes random_bytes(size_t size, unsigned seed = 0);
 
-// A file in $WEIGHTLIFT_SCRATCH or the build folder, since /tmp may be a tmpfs, which has no direct I/O. Not
-// cached at first.
+uint64_t from_environment(const char* name, uint64_t otherwise);
+
+// $WEIGHTLIFT_SCRATCH or the build folder, since /tmp may be a tmpfs, which has no direct I/O.
+std::string scratch_folder();
+
+// How much of a file's first `size` bytes is in the page cache.
+size_t cached_bytes(int fd, size_t size);
+
+// A file in the scratch folder. Not cached at first.
 class ScratchFile {
  public:
   explicit ScratchFile(Bytes content);
@@ -58,7 +65,7 @@ class ScratchFile {
   Bytes content() const { return content_; }
   File open() const { return must(File::open(path_)); }
   UniqueFd descriptor(int flags = 0) const;
-  size_t cached_bytes() const;
+  size_t cached_bytes() const { return testing::cached_bytes(descriptor().get(), content_.size()); }
 
  private:
   std::string path_;

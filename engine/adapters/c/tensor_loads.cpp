@@ -57,8 +57,8 @@ void give_next(Source& source, int64_t timeout, int32_t* next, weightlift_tensor
   given(tensor, "tensor");
   auto owned = std::make_unique<OwnedTensor>();  // First, so that no tensor is lost for want of memory.
   NextTensor found = take(source.next(timeout_of(timeout)));
-  if (found.kind == NextTensor::Kind::Timeout) *next = WEIGHTLIFT_NEXT_TIMEOUT;
-  if (found.kind != NextTensor::Kind::Tensor) return;
+  if (found.kind == Next::Kind::Timeout) *next = WEIGHTLIFT_NEXT_TIMEOUT;
+  if (found.kind != Next::Kind::Ready) return;
   owned->hold(std::move(found.tensor));
   *next = WEIGHTLIFT_NEXT_READY;
   *tensor = owned.release();

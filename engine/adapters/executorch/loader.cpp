@@ -104,7 +104,7 @@ runtime::Result<ExecuTorchLoader> ExecuTorchLoader::from(const char* source, siz
                                                          const ExecuTorchOptions& options) noexcept {
   if (source == nullptr)
     return tell(options.on_error, {ErrorCode::InvalidArgument, "the source is null: give a path or fd:///N"});
-  const Result<File> file = std::string_view(source).starts_with("fd://")
+  const Result<File> file = std::string_view(source).starts_with("fd:/")
                                 ? File::adopt_uri(source, options.adopt)
                                 : File::open(source);
   if (!file) return tell(options.on_error, file.error());

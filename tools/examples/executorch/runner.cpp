@@ -117,7 +117,7 @@ int main(int argc, char** argv) {
   }
   if (source == nullptr) exit_with(kUsage, 2);
   runtime::runtime_init();
-  if (std::string_view(source).substr(0, 6) == "fd:///") forbid_opening_files();
+  if (std::string_view(source).substr(0, 4) == "fd:/") forbid_opening_files();
 
   const auto start = std::chrono::steady_clock::now();
   const auto seconds = [&] {

@@ -31,7 +31,7 @@ LoadedModel load(const std::string& source, const std::string& loader, llama_mod
     weightlift::AdoptOptions adopt;
     adopt.may_set_direct = true;
     const weightlift::Checkpoint checkpoint = or_exit(
-        source.rfind("fd:///", 0) == 0
+        source.rfind("fd:/", 0) == 0
             ? weightlift::Checkpoint::from_shards({or_exit(weightlift::File::adopt_uri(source, adopt))})
             : weightlift::Checkpoint::open(source));
     weightlift::Engine engine = or_exit(weightlift::Engine::create());

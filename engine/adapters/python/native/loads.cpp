@@ -153,8 +153,8 @@ struct Stream {
   std::optional<Buffer> next(int timeout) {
     TensorStream& source = open();
     NextTensor found = take(without_gil([&] { return source.next(milliseconds(timeout)); }));
-    if (found.kind == NextTensor::Kind::End) throw nb::value_error("the stream has ended");
-    if (found.kind == NextTensor::Kind::Timeout) return std::nullopt;
+    if (found.kind == Next::Kind::End) throw nb::value_error("the stream has ended");
+    if (found.kind == Next::Kind::Timeout) return std::nullopt;
     return std::move(found.tensor.buffer);
   }
 };

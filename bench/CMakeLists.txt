@@ -9,7 +9,7 @@ set(CMAKE_UNITY_BUILD ON)  # Most of the time goes to shared headers.
 add_library(weightlift_bench STATIC
   subject.cpp page_cache.cpp temporary_file.cpp
   modes.cpp baselines.cpp limit.cpp fio.cpp
-  meter.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp
+  meter.cpp memory_room.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp
   devices/opencl_memory.cpp devices/cuda_memory.cpp)
 target_compile_features(weightlift_bench PUBLIC cxx_std_20)
 target_include_directories(weightlift_bench PUBLIC .)

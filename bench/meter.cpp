@@ -9,24 +9,10 @@
 #include <weightlift/buffer.h>
 
 #include "check.h"
+#include "memory_room.h"
 
 namespace weightlift::bench {
 namespace {
-
-// The number after `key` in a file of keys and numbers, or with no key, the one at its start.
-std::optional<uint64_t> number_in(const char* path, const std::string& key = "") {
-  std::ifstream file(path);
-  for (std::string word; !key.empty() && file >> word && word != key;) {
-  }
-  uint64_t number = 0;
-  return file >> number ? std::optional(number) : std::nullopt;
-}
-
-uint64_t kibibytes_in(const char* path, const std::string& key) {
-  const std::optional<uint64_t> kibibytes = number_in(path, key);
-  require(kibibytes.has_value(), "learn about memory from", path);
-  return *kibibytes << 10U;
-}
 
 uint64_t peak_resident_bytes() { return kibibytes_in("/proc/self/status", "VmHWM:"); }
 
@@ -48,13 +34,6 @@ double cpu_seconds() {
 void reclaim_from_host(uint64_t bytes) {
   Buffer buffer = must(Buffer::allocate(bytes + bytes / 16));
   for (size_t at = 0; at < buffer.size(); at += 4096) buffer.data()[at] = {};
-}
-
-uint64_t available_memory() {
-  return std::min(
-      {kibibytes_in("/proc/meminfo", "MemAvailable:"),
-       number_in("/sys/fs/cgroup/memory.max").value_or(UINT64_MAX),
-       number_in("/sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit").value_or(UINT64_MAX)});
 }
 
 Meter::Meter()

@@ -16,9 +16,6 @@ struct Cost {
 // freeing as much just before each run spares them all alike. The guest's own faults and zeroing still count.
 void reclaim_from_host(uint64_t bytes);
 
-// What the machine, and the container if there is one, could give this process.
-uint64_t available_memory();
-
 // Measures the whole process from its construction on, so nothing else may run in it meanwhile.
 class Meter {
  public:

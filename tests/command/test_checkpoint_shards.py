@@ -118,7 +118,7 @@ class Indexes(CheckpointTest):
         self.assert_unopened("p", "'unet/'")
 
     def test_the_output_may_be_no_shard(self):
-        for source, output in ("m", f"m/{SECOND}"), (INDEX, f"m/{FIRST}"), (INDEX, INDEX):
+        for source, output in ("m", f"m/{SECOND}"), (INDEX, f"m/{FIRST}"), (INDEX, INDEX), ("m", INDEX):
             self.assert_refused(1, "the source itself", "load", source, "--output", output)
 
 

@@ -86,6 +86,16 @@ class Load(CommandTest):
         self.cold_file(os.fsdecode(name), b"abc")
         self.assertIn(shown, self.succeeds("load", "--", name).stdout.decode())
         self.assertEqual(self.json_of("probe", b"./" + name)["source"], "./" + shown)
+        for queue in "auto", "pool":
+            self.assertEqual(self.json_of("load", b"./" + name, "--queue", queue)["bytes"], 3)
+
+    def test_any_name_stays_text_in_a_fallback(self):
+        fd = os.memfd_create("weights")
+        self.addCleanup(os.close, fd)
+        os.write(fd, b"abc")
+        (self.folder / os.fsdecode(b'\xc3\xa9 \xff"')).symlink_to(f"/proc/self/fd/{fd}")
+        report = self.json_of("load", b'\xc3\xa9 \xff"', pass_fds=[fd])
+        self.assertIn("""Read 'é \\xff"' through""", report["fallbacks"][-1])
 
     def test_a_fallback_is_reported(self):
         fd = os.memfd_create("weights")

@@ -35,7 +35,9 @@ def test_slices_and_small_tensors(large):
 
 def test_memory_that_the_stream_still_writes_is_reused_only_afterwards(large, large_arrays):
     with torch.cuda.stream(torch.cuda.Stream()):
-        earlier = [torch.empty(array.shape, dtype=torch.int32, device="cuda") for array in large_arrays.values()]
+        earlier = [
+            torch.empty(array.shape, dtype=torch.int32, device="cuda") for array in large_arrays.values()
+        ]
         torch.cuda._sleep(1_000_000_000)
         torch._foreach_zero_(earlier)
         addresses = {tensor.data_ptr() for tensor in earlier}

@@ -45,6 +45,17 @@ for disk in vda:ext4 vdb:f2fs; do
   umount /disk
 done
 
+# Under cgroup v2, with the limit on an ancestor.
+mount -t cgroup2 none /sys/fs/cgroup
+mkdir -p /sys/fs/cgroup/limited/inner
+echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+echo $((192 << 20)) >/sys/fs/cgroup/limited/memory.max
+echo 0 >/sys/fs/cgroup/limited/inner/cgroup.procs
+mount -t ext4 /dev/vda /disk
+truncate -s 200M /disk/sparse.bin
+weightlift load /disk/sparse.bin --length 64M
+weightlift load /disk/sparse.bin 2>&1 | grep 'its limit of'
+
 # This machine has neither library.
 weightlift load /init --into opencl 2>&1 | grep -E 'libOpenCL|no OpenCL sink'
 weightlift load /init --into cuda 2>&1 | grep -E 'libcuda|no CUDA sink'

@@ -11,7 +11,7 @@
 #include "commands.h"
 #include "comparison.h"
 #include "interrupt.h"
-#include "meter.h"
+#include "memory_room.h"
 #include "output.h"
 #include "profile_writer.h"
 #include "progress_bar.h"

@@ -1,5 +1,7 @@
 // Turns the command line into a command's arguments, and its result into an exit status.
 
+#include <strings.h>
+
 #include <cerrno>
 #include <cstdio>
 #include <exception>
@@ -50,8 +52,8 @@ void add_choice(CLI::App& app, const std::string& flag, Target& target,
 
 void check_usage(const LoadArguments& arguments) {
   if (arguments.sha256) {
-    const std::string_view digits =
-        std::string_view(*arguments.sha256).substr(arguments.sha256->starts_with("sha256:") ? 7 : 0);
+    const bool has_prefix = strncasecmp(arguments.sha256->c_str(), "sha256:", 7) == 0;
+    const std::string_view digits = std::string_view(*arguments.sha256).substr(has_prefix ? 7 : 0);
     if (digits.size() != 64 || digits.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) {
       throw CLI::ValidationError("--sha256", "give 64 hexadecimal digits");
     }

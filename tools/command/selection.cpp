@@ -1,6 +1,7 @@
 #include "selection.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include <fmt/format.h>
@@ -31,14 +32,19 @@ Result<Checkpoint> open_checkpoint(const LoadArguments& arguments, Selection& se
   };
   protect(arguments.source.c_str());
   for (const File& shard : checkpoint->shards()) protect(shard.name());
+  // The checkpoint doesn't say which index it found in a folder.
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(arguments.source, ignored)) {
+    if (names_many_files(entry.path())) protect(entry.path().c_str());
+  }
   return checkpoint;
 }
 
 // In the checkpoint's order, and each once.
-Result<std::vector<TensorRequest>> matching(const Checkpoint& checkpoint, const LoadArguments& arguments) {
-  if (arguments.tensors.empty()) return checkpoint.select();
+Result<std::set<const TensorInfo*>> matching(const Checkpoint& checkpoint, const LoadArguments& arguments) {
   std::set<const TensorInfo*> chosen;
-  for (const std::string& pattern : arguments.tensors) {
+  for (const std::string& pattern :
+       arguments.tensors.empty() ? std::vector<std::string>{"*"} : arguments.tensors) {
     const Result<std::vector<TensorRequest>> matches = checkpoint.select(pattern);
     if (!matches) return matches.error();
     if (matches->empty() && pattern != "*") {
@@ -48,24 +54,22 @@ Result<std::vector<TensorRequest>> matching(const Checkpoint& checkpoint, const 
     }
     for (const TensorRequest& match : *matches) chosen.insert(checkpoint.find(match.name));
   }
-  std::vector<TensorRequest> requests;
-  requests.reserve(chosen.size());
-  for (const TensorInfo* tensor : chosen) requests.push_back({tensor->name});
-  return requests;
+  return chosen;
 }
 
 Result<void> select_tensors(const LoadArguments& arguments, Selection& selection) {
   const Result<Checkpoint> checkpoint = open_checkpoint(arguments, selection);
   if (!checkpoint) return checkpoint.error();
   warn_of(*checkpoint);
-  const Result<std::vector<TensorRequest>> requests = matching(*checkpoint, arguments);
-  if (!requests) return requests.error();
-  const Result<TensorLayout> layout = checkpoint->lay_out(*requests);
+  const Result<std::set<const TensorInfo*>> tensors = matching(*checkpoint, arguments);
+  if (!tensors) return tensors.error();
+  std::vector<TensorRequest> requests;
+  for (const TensorInfo* tensor : *tensors) requests.push_back({tensor->name});
+  const Result<TensorLayout> layout = checkpoint->lay_out(requests);
   if (!layout) return layout.error();
-  for (size_t i = 0; i < requests->size(); ++i) {
-    const TensorInfo& tensor = *checkpoint->find((*requests)[i].name);
-    selection.ranges.push_back({checkpoint->shards()[tensor.shard], tensor.offset, layout->extents[i]});
-  }
+  auto extent = layout->extents.begin();
+  for (const TensorInfo* tensor : *tensors)
+    selection.ranges.push_back({checkpoint->shards()[tensor->shard], tensor->offset, *extent++});
   selection.size = layout->size;
   selection.alignment = layout->alignment;
   return {};

@@ -10,6 +10,8 @@
 
 #include <fmt/format.h>
 
+#include "memory_room.h"
+#include "size.h"
 #include "text.h"
 
 namespace weightlift::command {
@@ -26,6 +28,19 @@ Result<void> sync_for_reading(int dma_buf, uint64_t edge) {
   return {};
 }
 
+// A cgroup lets any allocation succeed, and kills the process that then fills it.
+Result<void> check_cgroup(uint64_t size) {
+  constexpr uint64_t kStagingAndThreads = 48 << 20;
+  const uint64_t page_tables = size / 512;
+  const std::optional<bench::CgroupMemory> cgroup = bench::tightest_cgroup();
+  if (!cgroup || size + page_tables + std::min(size, kStagingAndThreads) <= cgroup->room) return {};
+  return Error(
+      ErrorCode::OutOfResources,
+      fmt::format("there isn't the memory to load {}, since this cgroup has {} left of its limit of {}: "
+                  "raise the limit to 128 MiB above that size, or load a smaller part",
+                  format_size(size), format_size(cgroup->room), format_size(cgroup->limit)));
+}
+
 }  // namespace
 
 Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
@@ -40,6 +55,8 @@ Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
     return target;
   }
 
+  // A heap's memory isn't charged to it.
+  if (auto fits = into == Into::DmaBuf ? Result<void>() : check_cgroup(size); !fits) return fits.error();
   Result<Buffer> buffer = into == Into::Host     ? Buffer::allocate(size, alignment)
                           : into == Into::Memfd  ? Buffer::allocate_memfd(size)
                           : into == Into::DmaBuf ? Buffer::allocate_dma_buf(size)

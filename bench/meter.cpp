@@ -3,10 +3,6 @@
 #include <algorithm>
 #include <ctime>
 #include <fstream>
-#include <optional>
-#include <string>
-
-#include <weightlift/buffer.h>
 
 #include "check.h"
 #include "memory_room.h"
@@ -30,11 +26,6 @@ double cpu_seconds() {
 }
 
 }  // namespace
-
-void reclaim_from_host(uint64_t bytes) {
-  Buffer buffer = must(Buffer::allocate(bytes + bytes / 16));
-  for (size_t at = 0; at < buffer.size(); at += 4096) buffer.data()[at] = {};
-}
 
 Meter::Meter()
     : resident_bytes_(reset_peak()), cpu_seconds_(cpu_seconds()), start_(std::chrono::steady_clock::now()) {}

@@ -11,11 +11,6 @@ struct Cost {
   uint64_t peak_bytes = 0;  // How far the process's resident memory rose.
 };
 
-// A virtual machine hands free memory back to its host after a second or two. Whoever touches it next waits
-// for the host, at a third of the speed, and who that is depends on the order of the runs. Touching and
-// freeing as much just before each run spares them all alike. The guest's own faults and zeroing still count.
-void reclaim_from_host(uint64_t bytes);
-
 // Measures the whole process from its construction on, so nothing else may run in it meanwhile.
 class Meter {
  public:

@@ -5,6 +5,17 @@
 #include <cstring>
 
 namespace weightlift::bench {
+namespace {
+
+// A virtual machine hands free memory back to its host after a second or two. Whoever touches it next waits
+// for the host, at a third of the speed, and who that is depends on the order of the runs. Touching and
+// freeing as much just before each run spares them all alike. The guest's own faults and zeroing still count.
+void reclaim_from_host(uint64_t bytes) {
+  Buffer buffer = must(Buffer::allocate(bytes + bytes / 16));
+  for (size_t at = 0; at < buffer.size(); at += 4096) buffer.data()[at] = {};
+}
+
+}  // namespace
 
 void Series::add(uint64_t bytes, const Cost& cost) {
   bytes_per_second.push_back(static_cast<double>(bytes) / cost.seconds);

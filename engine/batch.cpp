@@ -1,6 +1,5 @@
 #include "batch.h"
 
-#include <functional>
 #include <limits>
 #include <tuple>
 #include <unordered_map>

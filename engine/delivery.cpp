@@ -1,7 +1,6 @@
 #include "delivery.h"
 
 #include <cstring>
-#include <functional>
 #include <queue>
 
 #include "direct_check.h"

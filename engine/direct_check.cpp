@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <thread>
@@ -13,6 +14,8 @@ namespace weightlift::detail {
 namespace {
 
 constexpr uint64_t kWidestCheck = 512 << 10;
+// Under Cache::Auto. To look on would be slower than to do without direct reads.
+constexpr uint64_t kMostZeros = 4 << 20;
 
 bool is_in_doubt(const Job& job, size_t source) {
   return job.routes[source].direct && job.batch.files[source]->direct_in_doubt.load();
@@ -102,13 +105,18 @@ Result<void> check_direct_reads(Job& job) {
   std::byte* first = (*memory)->data();
 
   uint64_t width = block;
+  uint64_t zeros = 0;
   for (const Span& span : job.batch.spans) {
     for (uint64_t offset = span.offset; offset < span.end() && is_in_doubt(job, span.source);) {
       if (job.failed()) return {};
       if (job.cancel_requested.load()) return cancelled();
       const uint64_t end = std::min(span.end(), align_down(offset, block) + width);
-      offset = compare_reads(job, span.source, offset, end, first, first + half);
-      width = is_in_doubt(job, span.source) ? std::min(2 * width, half) : block;
+      const uint64_t begin =
+          std::exchange(offset, compare_reads(job, span.source, offset, end, first, first + half));
+      zeros = is_in_doubt(job, span.source) ? zeros + offset - begin : 0;
+      if (zeros >= kMostZeros && job.options.cache == Cache::Auto)
+        leave_direct(job, span.source, 0, "its direct reads can't be checked on bytes that are all zeros");
+      width = zeros > 0 ? std::min(2 * width, half) : block;
     }
   }
   return {};

@@ -5,23 +5,7 @@
 namespace weightlift::detail {
 namespace {
 
-// `reason` is a clause, with a remedy where there is one.
-void leave_direct(Job& job, size_t source, int error, std::string_view reason) {
-  if (!std::exchange(job.routes[source].direct, false)) return;
-  OpenFile& file = *job.batch.files[source];
-  job.descriptors[source] = file.descriptors();
-  file.set_readahead(true);
-  if (job.options.cache == Cache::Direct || job.descriptors[source].buffered < 0) {
-    job.fail(make_error(ErrorCode::Unsupported, error,
-                        FMT_COMPILE("can't read '{}' directly, because {}; or {}"), file.name, reason,
-                        job.options.cache == Cache::Direct ? "use the auto cache policy"
-                                                           : "pass a descriptor without O_DIRECT"));
-  } else {
-    job.note(FMT_COMPILE("Read '{}' through the page cache, because {}."), file.name, reason);
-  }
-}
-
-// The same after a read that failed with `error`, or that found the end of the file if that is 0.
+// After a direct read that failed with `error`, or that found the end of the file if that is 0.
 void leave_direct_after(Job& job, size_t source, int error) {
   if (error == kWrongBytes)
     return leave_direct(job, source, 0, "a direct read succeeded with the wrong bytes");
@@ -135,6 +119,21 @@ void choose_routes(Job& job) {
 void refresh_routes(Job& job, size_t source) {
   const int error = job.batch.files[source]->direct_refusal();
   if (error != 0 && job.routes[source].direct) leave_direct_after(job, source, error);
+}
+
+void leave_direct(Job& job, size_t source, int error, std::string_view reason) {
+  if (!std::exchange(job.routes[source].direct, false)) return;
+  OpenFile& file = *job.batch.files[source];
+  job.descriptors[source] = file.descriptors();
+  file.set_readahead(true);
+  if (job.options.cache == Cache::Direct || job.descriptors[source].buffered < 0) {
+    job.fail(make_error(ErrorCode::Unsupported, error,
+                        FMT_COMPILE("can't read '{}' directly, because {}; or {}"), file.name, reason,
+                        job.options.cache == Cache::Direct ? "use the auto cache policy"
+                                                           : "pass a descriptor without O_DIRECT"));
+  } else {
+    job.note(FMT_COMPILE("Read '{}' through the page cache, because {}."), file.name, reason);
+  }
 }
 
 void after_failed_check(Job& job, size_t source, const Request& read) {

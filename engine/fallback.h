@@ -29,6 +29,10 @@ void choose_routes(Job& job);
 // Applies what other loads have learned about a file since. May fail the job.
 void refresh_routes(Job& job, size_t source);
 
+// Buffers the rest of a file, or fails the job if it may not. `reason` is a clause, with a remedy where there
+// is one.
+void leave_direct(Job& job, size_t source, int error, std::string_view reason);
+
 // For a read that was to check a file's direct reads, and got no bytes. May fail the job.
 void after_failed_check(Job& job, size_t source, const Request& read);
 

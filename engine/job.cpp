@@ -28,11 +28,10 @@ void make_probes(Job& job) {
 }  // namespace
 
 Result<void> Job::check(const LoadOptions& options) {
-  const auto within = [](auto value, auto last) {
-    return static_cast<unsigned>(value) <= static_cast<unsigned>(last);
-  };
-  if (!within(options.cache, Cache::Buffered) || !within(options.priority, Priority::High) ||
-      !within(options.order, Order::Given)) {
+  const auto within = [](auto value, auto first, auto last) { return first <= value && value <= last; };
+  if (!within(options.cache, Cache::Auto, Cache::Buffered) ||
+      !within(options.priority, Priority::Low, Priority::High) ||
+      !within(options.order, Order::File, Order::Given)) {
     return Error(ErrorCode::InvalidArgument,
                  "the cache policy, priority or order is unknown: use a named value");
   }

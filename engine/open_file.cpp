@@ -108,11 +108,13 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd own
   file->shared_fd_ = fd;
   // With the flag set, there would be no buffered read to check a direct one against.
   file->may_set_direct_ = options.may_set_direct && file->why_no_direct.empty() && !file->is_fuse;
-  if (file->why_no_direct.empty()) {
+  if (file->may_set_direct_) {
+    file->direct_in_doubt.store(false);
+    file->why_no_direct = kFilesystemRefuses;
+  } else if (file->why_no_direct.empty()) {
     file->why_no_direct =
-        file->may_set_direct_ ? kFilesystemRefuses
-        : file->is_fuse
-            ? "direct reads from FUSE can't be checked unless it can be opened again: pass its path"
+        file->is_fuse
+            ? "it may be on FUSE, where direct reads can't be checked through one descriptor: pass its path"
             : "it lacks O_DIRECT and can't be opened again: have the sender open it with O_DIRECT, or adopt "
               "it with may_set_direct";
   }
@@ -162,7 +164,7 @@ Result<void> OpenFile::inspect(int fd) {
   block = storage.block;
   if (storage.why_no_direct != nullptr) why_no_direct = storage.why_no_direct;
   is_fuse = storage.is_fuse;
-  direct_in_doubt.store(is_fuse);
+  direct_in_doubt.store(is_fuse || storage.may_hide_fuse);
   return {};
 }
 

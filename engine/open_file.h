@@ -45,7 +45,7 @@ class OpenFile {
   Descriptors own;            // Descriptions whose flags nobody else can change, if there are any.
   std::string why_no_direct;  // A clause with the remedy, for when descriptors() has no direct one.
 
-  // Whether it is on FUSE, and its direct reads have yet to be seen to deliver the right bytes.
+  // Whether it may be on FUSE, and its direct reads have yet to be seen to deliver the right bytes.
   std::atomic<bool> direct_in_doubt = false;
 
   // What to read from now. The flags of the caller's description may change, so each load asks again.

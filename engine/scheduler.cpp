@@ -64,7 +64,8 @@ bool Scheduler::idle() const {
 }
 
 Scheduler::Tier& Scheduler::tier_of(const Job& job) {
-  return tiers_[static_cast<size_t>(Priority::High) - static_cast<size_t>(job.options.priority)];
+  return tiers_[static_cast<size_t>(static_cast<int>(Priority::High) -
+                                    static_cast<int>(job.options.priority))];
 }
 
 void Scheduler::on_chore(Chore& chore) {
@@ -259,6 +260,7 @@ bool Scheduler::tend_jobs() {
       Job& job = *jobs.pop();
       const size_t slots_before = job.slots->held();
       if (job.phase == Job::Phase::Reading) send(tend(job, shutting_down_));
+      if (shutting_down_) job.cancel_requested.store(true);  // Which its helpers heed.
       freed_slots |= job.slots->held() < slots_before;
       if (job.phase == Job::Phase::Finished) {
         end(job);

@@ -53,7 +53,8 @@ bool is_compressed_at(int fd, uint64_t offset) {
   map->fm_length = 1;
   map->fm_extent_count = 1;
   return ioctl(fd, FS_IOC_FIEMAP, map) == 0 && map->fm_mapped_extents == 1 &&
-         (map->fm_extents[0].fe_flags & FIEMAP_EXTENT_ENCODED) != 0;
+         (map->fm_extents[0].fe_flags & (FIEMAP_EXTENT_ENCODED | FIEMAP_EXTENT_DATA_ENCRYPTED)) ==
+             FIEMAP_EXTENT_ENCODED;
 }
 
 // Often only a model's header is, and then the rest is still worth reading directly.
@@ -75,6 +76,7 @@ Storage Storage::examine(int fd, const struct stat& status) {
 
   const Filesystem filesystem = filesystem_of(fd).value_or(alignment ? Filesystem{} : Filesystem::Fuse);
   storage.is_fuse = filesystem == Filesystem::Fuse;
+  storage.may_hide_fuse = filesystem == Filesystem::Overlay && !alignment;
   const bool may_compress =
       filesystem == Filesystem::Btrfs || filesystem == Filesystem::Erofs || filesystem == Filesystem::Overlay;
   if (filesystem == Filesystem::Tmpfs) {

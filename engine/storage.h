@@ -19,6 +19,8 @@ struct Storage {
   // Or can't be told from it. There a direct read may report success and write nothing, and io_uring makes
   // its submitter wait for the daemon.
   bool is_fuse = false;
+  // It is overlayfs, which may hide FUSE, and no drive beneath has named its alignment.
+  bool may_hide_fuse = false;
 };
 
 }  // namespace weightlift::detail

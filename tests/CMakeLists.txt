@@ -99,12 +99,6 @@ if(TARGET weightlift::c)
   add_subdirectory(c)
 endif()
 
-add_executable(backend_style_test backend_style_test.cpp)
-set_target_properties(backend_style_test PROPERTIES CXX_STANDARD 17)
-target_compile_options(backend_style_test PRIVATE -fno-exceptions -fno-rtti)
-target_link_libraries(backend_style_test PRIVATE weightlift::core)
-add_test(NAME BackendStyle COMMAND backend_style_test)
-
 if(TARGET weightlift-cli)
   find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
   file(GLOB command_tests CONFIGURE_DEPENDS command/test_*.py)
@@ -116,3 +110,5 @@ if(TARGET weightlift-cli)
       "WEIGHTLIFT=$<TARGET_FILE:weightlift-cli>;WEIGHTLIFT_VERSION=${PROJECT_VERSION};WEIGHTLIFT_SINKS=${sinks}")
   endforeach()
 endif()
+
+add_subdirectory(compatibility)

@@ -78,7 +78,7 @@ class GgufReader {
     if (type > MetadataType::F64) return value(type, depth);  // Which refuses it, even with no elements.
     std::vector<MetadataValue> values;
     while (values.size() < count) values.push_back(value(type, depth));
-    return {std::move(values), type};
+    return {std::move(values), MetadataType::Array, type};
   }
 
   Prefix& file_;

@@ -141,7 +141,9 @@ void TensorStream::cancel() noexcept {
   }
 }
 
-const Report& TensorStream::report() const noexcept { return state_->report; }
+Result<Report> TensorStream::report() const noexcept {
+  return catch_refusal([&] { return state_->report; });
+}
 
 Result<TensorStream> Checkpoint::stream(Engine& engine, const std::vector<TensorRequest>& requests,
                                         uint64_t budget_bytes, const TensorOptions& options) const noexcept {

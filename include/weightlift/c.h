@@ -13,7 +13,8 @@
  * - Zero a struct that you pass, and set its struct_size to its sizeof: then zero means the default, in this
  *   release and in later ones. NULL options are the defaults.
  * - A struct that the library makes has the struct_size of the release that is running.
- * - A time-out is in milliseconds. A negative one never ends. */
+ * - A time-out is in milliseconds. As for poll, and unlike C++, a negative one never ends.
+ * - Constants have the numbers of the C++ enumerators. */
 
 /* NOLINTBEGIN(modernize-*): this is C. */
 
@@ -237,6 +238,7 @@ typedef struct weightlift_report {
   const char* const* fallbacks;
   size_t fallback_count;
   int32_t queue;
+  int32_t reserved;
 } weightlift_report;
 
 WEIGHTLIFT_EXPORT void weightlift_report_destroy(weightlift_report* report);

@@ -26,7 +26,7 @@ struct Contents;
 }  // namespace detail::checkpoint
 
 /// Later releases may add formats at the end.
-enum class CheckpointFormat { Safetensors, Gguf };
+enum class CheckpointFormat { Safetensors = 1, Gguf };
 
 /// The types that GGUF stores, with its numbers.
 enum class MetadataType : uint32_t { U8, I8, U16, I16, U32, I32, F32, Bool, String, Array, U64, I64, F64 };
@@ -34,8 +34,10 @@ enum class MetadataType : uint32_t { U8, I8, U16, I16, U32, I32, F32, Bool, Stri
 /// For safetensors, always a string. Numbers are widened, and keep their signedness.
 struct MetadataValue {  // NOLINT(misc-no-recursion)
   std::variant<std::string, bool, int64_t, uint64_t, double, std::vector<MetadataValue>> value;
-  /// What the file stores it as; for an array, its elements.
+  /// What the file stores it as.
   MetadataType type = MetadataType::String;
+  /// For an Array, even an empty one, the same of its elements.
+  MetadataType element_type = MetadataType::String;
 };
 using Metadata = std::map<std::string, MetadataValue, std::less<>>;
 

@@ -27,9 +27,9 @@ struct Progress {
 /// What Load::next() found.
 struct Next {
   enum class Kind {
-    Ready,    ///< All of the read `index` is in its destination, which the load won't touch again.
-    Timeout,  ///< Nothing yet.
-    End,      ///< The load has ended, and every complete read has been named. Ask wait() how it went.
+    Ready = 1,    ///< All of the read `index` is in its destination, which the load won't touch again.
+    Timeout = 2,  ///< Nothing yet.
+    End = 0,      ///< The load has ended, and every complete read has been named. Ask wait() how it went.
   };
   Kind kind = Kind::End;
   size_t index = 0;
@@ -53,7 +53,8 @@ class WEIGHTLIFT_EXPORT Load {
   /// Waits until the load has ended. May be called again, with the same answer.
   Result<Report> wait() const noexcept;
 
-  /// Waits for `timeout` at most, and tells whether wait() would now return at once.
+  /// Waits for `timeout` at most, and tells whether wait() would now return at once. As everywhere, zero or
+  /// less doesn't wait.
   bool wait_for(std::chrono::milliseconds timeout) const noexcept;
 
   /// Names each read of the batch once, as it completes.

@@ -40,7 +40,7 @@ enum class Cache {
 };
 
 /// A load's reads are started before those of any lower priority. Loads of one priority take turns.
-enum class Priority { Low, Normal, High };
+enum class Priority { Low = -1, Normal = 0, High = 1 };
 
 /// The order in which a batch's reads are started. They may complete in another.
 enum class Order {

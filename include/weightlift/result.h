@@ -13,17 +13,17 @@ namespace weightlift {
 
 /// Later releases may add codes at the end.
 enum class ErrorCode {
-  InvalidArgument,   ///< The call can't be right: a folder, a closed descriptor, an option out of range.
-  NotFound,          ///< There is no such file, device or tensor.
-  PermissionDenied,  ///< The file or device exists, and this process may not use it.
-  OutOfRange,        ///< A range overflows, or doesn't fit its file or its destination.
-  Unsupported,       ///< A queue, a cache policy or a device's library was asked for, and can't be had.
-  Truncated,         ///< The file ended before the bytes asked for.
-  Io,                ///< The storage or a device failed.
-  OutOfResources,    ///< No memory, descriptor or thread was left.
-  Cancelled,         ///< The load was cancelled, or its engine was destroyed.
-  Forked,            ///< The object belongs to the process that this one was forked from.
-  FenceFailed,       ///< A fence that the load waited for ended in an error, or can't be watched.
+  InvalidArgument = 1,  ///< The call can't be right: a folder, a closed descriptor, an option out of range.
+  NotFound,             ///< There is no such file, device or tensor.
+  PermissionDenied,     ///< The file or device exists, and this process may not use it.
+  OutOfRange,           ///< A range overflows, or doesn't fit its file or its destination.
+  Unsupported,          ///< A queue, a cache policy or a device's library was asked for, and can't be had.
+  Truncated,            ///< The file ended before the bytes asked for.
+  Io,                   ///< The storage or a device failed.
+  OutOfResources,       ///< No memory, descriptor or thread was left.
+  Cancelled,            ///< The load was cancelled, or its engine was destroyed.
+  Forked,               ///< The object belongs to the process that this one was forked from.
+  FenceFailed,          ///< A fence that the load waited for ended in an error, or can't be watched.
   InvalidFormat,   ///< The file is no checkpoint, or a damaged one, or of a kind or size that can't be read.
   DigestMismatch,  ///< The bytes don't have the digest that was expected.
 };

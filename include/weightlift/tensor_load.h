@@ -72,7 +72,7 @@ class WEIGHTLIFT_EXPORT TensorStream {
 
   /// For the tensors so far, and a few that came with them. Its `seconds` count from the start, and its other
   /// times stay 0.
-  const Report& report() const noexcept;
+  Result<Report> report() const noexcept;
 
  private:
   friend class Checkpoint;

@@ -44,7 +44,7 @@ TEST_P(TensorStreams, KeepTheCallersOrderWithAnyBudget) {
       bytes += tensor.buffer.size();
     }
     EXPECT_EQ(must(stream.next()).kind, Next::Kind::End);
-    EXPECT_EQ(stream.report().bytes, bytes);
+    EXPECT_EQ(must(stream.report()).bytes, bytes);
   }
 }
 

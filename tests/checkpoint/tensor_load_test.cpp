@@ -174,7 +174,8 @@ TEST(Metadata, KeepsItsStoredType) {
   EXPECT_EQ(std::pair(std::get<int64_t>(metadata.at("n").value), metadata.at("n").type),
             std::pair(int64_t{-2}, MetadataType::I16));
   EXPECT_TRUE(std::get<std::vector<MetadataValue>>(metadata.at("v").value).empty());
-  EXPECT_EQ(metadata.at("v").type, MetadataType::F32);
+  EXPECT_EQ(std::pair(metadata.at("v").type, metadata.at("v").element_type),
+            std::pair(MetadataType::Array, MetadataType::F32));
 }
 
 TEST(TensorLayouts, WasteLittleOnScatteredSmallTensors) {

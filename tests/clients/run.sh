@@ -10,9 +10,10 @@ install_packages "${test_packages[@]}" mesa-vulkan-drivers
 source tests/clients/environment.sh
 
 cmake --preset clients --log-level=WARNING "${client_options[@]}" "$@"
-cmake --build build/client-programs --target executorch_test executorch_runner llama_cpp_runner \
+cmake --build build/client-programs --target executorch_test compatibility_executorch executorch_runner llama_cpp_runner \
   weightlift_{core,checkpoint,profile,executorch}_shared
 build/client-programs/bin/executorch_test --gtest_brief=1
+(cd build/client-programs && bin/compatibility_executorch)
 
 runs=()
 for tests in "clients/test_executorch.py" "clients/test_llama_cpp.py docs/test_snippets.py"; do

@@ -218,7 +218,7 @@ def test_shared_libraries_export_only_the_api(prefix):
     )
     for name in (name for name in exported if not name.startswith("weightlift_")):
         assert re.match(r"(?:[a-z ]+ for )?weightlift::(\w+)", name)[1] in public, name
-        assert not re.search(r"\b(detail|checkpoint|adapters)::", name)
+        assert not re.search(r"\b(detail|adapters)::", name)
 
 
 def test_the_package_names_no_path_of_its_build(prefix):

@@ -23,6 +23,7 @@ if (($# > 0)); then
 else
   run_pytest 1 tests/python/test_installing.py &
   installing=$!
-  run_pytest 2 tests/python --ignore tests/python/test_installing.py &
+  run_pytest 2 tests/python --ignore tests/python/test_installing.py --ignore tests/python/test_gpu.py &
   wait_for_all "$installing" $!
+  run_pytest 3 tests/python/test_gpu.py
 fi

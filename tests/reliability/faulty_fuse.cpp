@@ -27,6 +27,7 @@ Daemon& this_daemon() { return *static_cast<Daemon*>(fuse_get_context()->private
 
 int serve_attributes(const char* path, struct stat* status, fuse_file_info* /*file*/) {
   const bool is_root = std::strcmp(path, "/") == 0;
+  if (!is_root && std::strcmp(path, "/model.bin") != 0) return -ENOENT;
   status->st_mode = is_root ? S_IFDIR | 0555 : S_IFREG | 0444;
   status->st_nlink = 1;
   status->st_size =

@@ -136,6 +136,25 @@ TEST_P(Fuse, WhoseDirectReadsDeliverNothingIsNoticed) {
   }
 }
 
+TEST_P(Fuse, IsNotTrustedAfterManyZeros) {
+  std::vector<std::byte> content(20 << 20);
+  content.back() = std::byte{1};
+  FaultyFuse fuse(content, /*page_cache=*/false);
+  fuse->direct_gives_zeros = true;
+  const Loaded loaded = must(make_engine().load(open_on(fuse)));
+  EXPECT_TRUE(same_bytes(bytes_of(loaded.buffer), content));
+  EXPECT_TRUE(noted_once(loaded.report, "all zeros"));
+}
+
+TEST_P(Fuse, ThatLiesIsNoticedBeneathOverlayfs) {
+  FaultyFuse fuse(content_, /*page_cache=*/false);
+  fuse->direct_gives_zeros = true;
+  const MountFolder folder;
+  ASSERT_TRUE(folder.run("mkdir upper; mount -t overlay -o lowerdir=upper:$(dirname '" + fuse.path() +
+                         "') overlay mnt"));
+  EXPECT_TRUE(noted_once(load_rightly(must(File::open(folder.path("mnt/model.bin")))), "wrong bytes"));
+}
+
 TEST_P(Fuse, ThatLiesIsNoticedWhateverTheDescriptorAndTheDestination) {
   FaultyFuse fuse(content_, /*page_cache=*/false);
   fuse->direct_gives_zeros = true;

@@ -10,6 +10,10 @@
 #include "support/random_batch.h"
 #include "support/sandbox.h"
 
+// liburing maps and unmaps by raw system calls, so TSan takes a new ring for the old one that had its
+// address. NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" const char* __tsan_default_suppressions() { return "race:^io_uring_"; }
+
 namespace weightlift::testing {
 namespace {
 

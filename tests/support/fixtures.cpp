@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <random>
 #include <stdexcept>
 
 namespace weightlift::testing {
@@ -21,6 +20,19 @@ using ::testing::AssertionResult;
 using ::testing::AssertionSuccess;
 
 constexpr size_t kGuardBytes = 8192;
+
+// SplitMix64. Every test's process begins with it, so it is spared the sanitizers and the standard library.
+[[gnu::no_sanitize("address", "thread", "undefined")]] std::span<const uint64_t> fill_pool() {
+  constexpr size_t kWords = (17 << 20) / sizeof(uint64_t);
+  static uint64_t words[kWords];  // NOLINT(modernize-avoid-c-arrays)
+  for (size_t i = 0; i < kWords; ++i) {
+    uint64_t word = (i + 1) * 0x9e3779b97f4a7c15;
+    word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9;
+    word = (word ^ (word >> 27)) * 0x94d049bb133111eb;
+    words[i] = word ^ (word >> 31);
+  }
+  return words;
+}
 
 bool all_guard(Bytes bytes) {
   return bytes.empty() ||
@@ -68,12 +80,8 @@ AssertionResult same_bytes(Bytes actual, Bytes expected) {
 }
 
 Bytes random_bytes(size_t size, unsigned seed) {
-  static const std::vector<uint64_t> pool = [] {
-    std::vector<uint64_t> words((17 << 20) / sizeof(uint64_t));
-    std::generate(words.begin(), words.end(), std::mt19937_64(1));
-    return words;
-  }();
-  const Bytes all = std::as_bytes(std::span(pool)).subspan(size_t{seed % 1000} * 1009);
+  static const std::span<const uint64_t> pool = fill_pool();
+  const Bytes all = std::as_bytes(pool).subspan(size_t{seed % 1000} * 1009);
   if (size > all.size()) throw std::length_error("too many random bytes");
   return all.first(size);
 }

@@ -9,6 +9,7 @@
 #include "size.h"
 #include "source.h"
 #include "text.h"
+#include "warnings.h"
 
 namespace weightlift::command {
 namespace {

@@ -16,6 +16,7 @@
 #include "source.h"
 #include "target.h"
 #include "text.h"
+#include "warnings.h"
 
 namespace weightlift::command {
 namespace {

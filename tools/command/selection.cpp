@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "source.h"
+#include "warnings.h"
 
 namespace weightlift::command {
 namespace {

@@ -1,20 +1,12 @@
 #include "source.h"
 
 #include <cerrno>
-#include <cstdio>
 
 #include <fmt/format.h>
 
 #include "text.h"
 
 namespace weightlift::command {
-namespace {
-
-void warn(std::string_view warning) {
-  std::fputs(fmt::format("weightlift: warning: {}\n", printable(warning)).c_str(), stderr);
-}
-
-}  // namespace
 
 Result<Source> open_source(const std::string& name, Cache cache) {
   if (name == "fd:///1" || name == "fd:///2") {  // Adopting one would close it before the error is printed.
@@ -41,22 +33,6 @@ bool names_many_files(const std::string& name) {
   struct stat status{};
   return (last.ends_with(".json") && last.find(".index.") != std::string::npos) ||
          (stat(name.c_str(), &status) == 0 && S_ISDIR(status.st_mode));
-}
-
-void warn_if_failed_download(const std::string& name) {
-  if (!name.ends_with(".safetensors") && !name.ends_with(".gguf")) return;
-  const Result<File> file = File::open(name);
-  if (!file || file->size() < 8) return;
-  const Result<Checkpoint> checkpoint = Checkpoint::from_shards({*file});
-  if (checkpoint) return;
-  const std::string_view fault = checkpoint.error().message();
-  if (checkpoint.error().code() == ErrorCode::Truncated ||
-      fault.find("download the real file") != std::string_view::npos)
-    warn(fault);
-}
-
-void warn_of(const Checkpoint& checkpoint) {
-  for (const std::string& warning : checkpoint.warnings()) warn(warning);
 }
 
 }  // namespace weightlift::command

@@ -4,7 +4,6 @@
 
 #include <string>
 
-#include <weightlift/checkpoint.h>
 #include <weightlift/file.h>
 #include <weightlift/options.h>
 
@@ -24,11 +23,5 @@ Result<Source> open_source(const std::string& name, Cache cache);
 
 // Whether a SOURCE is a folder, or an index by its name.
 bool names_many_files(const std::string& name);
-
-// For a file whose bytes were loaded as they are, and whose name promises a model.
-void warn_if_failed_download(const std::string& name);
-
-// Prints a checkpoint's warnings.
-void warn_of(const Checkpoint& checkpoint);
 
 }  // namespace weightlift::command

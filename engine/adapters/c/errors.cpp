@@ -8,11 +8,6 @@ alignas(weightlift_error) constexpr Tag kNoMemory = Tag::Error;
 
 bool is_allocated(const weightlift_error* error) { return is_valid(error) && error != out_of_memory(); }
 
-// The C codes are the C++ ones, counted from 1.
-constexpr int32_t code_to_c(ErrorCode code) { return static_cast<int32_t>(code) + 1; }
-static_assert(code_to_c(ErrorCode::InvalidArgument) == WEIGHTLIFT_ERROR_INVALID_ARGUMENT &&
-              code_to_c(ErrorCode::DigestMismatch) == WEIGHTLIFT_ERROR_DIGEST_MISMATCH);
-
 }  // namespace
 
 weightlift_error* out_of_memory() noexcept {
@@ -26,8 +21,8 @@ weightlift_error* to_c(const Error& error) noexcept {
 
 Result<void> from_c(weightlift_error* error) noexcept {
   if (error == nullptr) return {};
-  const Error converted(static_cast<ErrorCode>(weightlift_error_code(error) - 1),
-                        weightlift_error_message(error), weightlift_error_system_errno(error));
+  const Error converted(static_cast<ErrorCode>(weightlift_error_code(error)), weightlift_error_message(error),
+                        weightlift_error_system_errno(error));
   weightlift_error_destroy(error);
   return converted;
 }
@@ -47,13 +42,13 @@ weightlift_error* weightlift_error_create(int32_t code, const char* message, int
                           FMT_COMPILE("an error needs a WEIGHTLIFT_ERROR_ code and a message, not {} and {}"),
                           code, message != nullptr ? message : "NULL"));
   }
-  return to_c(Error(static_cast<ErrorCode>(code - 1), message, system_errno));
+  return to_c(Error(static_cast<ErrorCode>(code), message, system_errno));
 }
 
 int32_t weightlift_error_code(const weightlift_error* error) {
   if (error == nullptr) return WEIGHTLIFT_OK;
   if (error == out_of_memory()) return WEIGHTLIFT_ERROR_OUT_OF_RESOURCES;
-  return is_valid(error) ? code_to_c(error->error.code()) : WEIGHTLIFT_ERROR_INVALID_ARGUMENT;
+  return is_valid(error) ? static_cast<int32_t>(error->error.code()) : WEIGHTLIFT_ERROR_INVALID_ARGUMENT;
 }
 
 int weightlift_error_system_errno(const weightlift_error* error) {

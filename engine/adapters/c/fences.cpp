@@ -13,17 +13,7 @@ weightlift_error* weightlift_fence_adopt(int fd, weightlift_fence** fence) {
 }
 
 int32_t weightlift_fence_wait(const weightlift_fence* fence, int64_t timeout) {
-  switch (is_valid(fence) ? fence->fence.wait(timeout_of(timeout)) : FenceState::Unknown) {
-    case FenceState::Active:
-      return WEIGHTLIFT_FENCE_ACTIVE;
-    case FenceState::Signaled:
-      return WEIGHTLIFT_FENCE_SIGNALED;
-    case FenceState::Error:
-      return WEIGHTLIFT_FENCE_ERROR;
-    case FenceState::Unknown:
-      break;
-  }
-  return WEIGHTLIFT_FENCE_UNKNOWN;
+  return static_cast<int32_t>(is_valid(fence) ? fence->fence.wait(timeout_of(timeout)) : FenceState::Unknown);
 }
 
 weightlift_error* weightlift_fence_fd(const weightlift_fence* fence, int* fd) {

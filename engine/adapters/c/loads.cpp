@@ -76,7 +76,7 @@ weightlift_error* weightlift_load_next(weightlift_load* load, int64_t timeout, i
       take(load->load.wait());
       return;
     }
-    *next = found.kind == Next::Kind::Ready ? WEIGHTLIFT_NEXT_READY : WEIGHTLIFT_NEXT_TIMEOUT;
+    *next = static_cast<int32_t>(found.kind);
     *index = found.index;
   });
 }

@@ -77,16 +77,13 @@ size_t weightlift_metadata_element_count(const weightlift_metadata_value* array)
 }
 
 weightlift_error* weightlift_metadata_type(const weightlift_metadata_value* value, int32_t* type) {
-  return guard([&] {
-    given(type, "type") =
-        static_cast<int32_t>(elements_of(value) != nullptr ? MetadataType::Array : value_of(value).type);
-  });
+  return guard([&] { given(type, "type") = static_cast<int32_t>(value_of(value).type); });
 }
 
 weightlift_error* weightlift_metadata_element_type(const weightlift_metadata_value* array, int32_t* type) {
   return guard([&] {
     value_as<Elements>(array, "array");
-    given(type, "type") = static_cast<int32_t>(value_of(array).type);
+    given(type, "type") = static_cast<int32_t>(value_of(array).element_type);
   });
 }
 

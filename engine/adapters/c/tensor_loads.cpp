@@ -167,7 +167,7 @@ weightlift_error* weightlift_tensor_stream_next(weightlift_tensor_stream* stream
 weightlift_error* weightlift_tensor_stream_report(const weightlift_tensor_stream* stream,
                                                   weightlift_report** report) {
   clear(report);
-  return guard([&] { give_report(use(stream, "stream").stream.report(), &given(report, "report")); });
+  return guard([&] { give_report(take(use(stream, "stream").stream.report()), &given(report, "report")); });
 }
 
 void weightlift_tensor_stream_cancel(weightlift_tensor_stream* stream) {

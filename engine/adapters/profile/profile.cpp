@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cerrno>
 #include <exception>
 
 #include <fmt/compile.h>

@@ -30,7 +30,8 @@ void set_numbers(gguf_context& context, const char* key, const MetadataValue& va
   if (elements == nullptr) return set_one(&context, key, narrow<T>(value));
   std::vector<std::conditional_t<std::is_same_v<T, bool>, int8_t, T>> numbers(elements->size());
   std::transform(elements->begin(), elements->end(), numbers.begin(), narrow<T>);
-  gguf_set_arr_data(&context, key, static_cast<gguf_type>(value.type), numbers.data(), numbers.size());
+  gguf_set_arr_data(&context, key, static_cast<gguf_type>(value.element_type), numbers.data(),
+                    numbers.size());
 }
 
 // ggml's setters end a string at its first NUL.
@@ -57,7 +58,7 @@ bool set_value(gguf_context& context, const char* key, const MetadataValue& valu
     set_numbers(context, key, value, set_one);
     return true;
   };
-  switch (value.type) {
+  switch (value.type == MetadataType::Array ? value.element_type : value.type) {
     case MetadataType::U8:
       return numbers(gguf_set_val_u8);
     case MetadataType::I8:

@@ -173,7 +173,7 @@ void add_loads(nb::module_& module) {
   add_batch<TensorLoad>(module, "TensorLoad").def("take_memories", take_memories);
   nb::class_<Stream>(module, "Stream")
       .def("next", &Stream::next)
-      .def("fallbacks", [](Stream& stream) { return to_list(stream.open().report().fallbacks); })
+      .def("fallbacks", [](Stream& stream) { return to_list(take(stream.open().report()).fallbacks); })
       .def("close", [](Stream& stream) { without_gil([&] { stream.stream.reset(); }); });
 
   const nb::keep_alive<0, 1> keeps_engine;

@@ -2,16 +2,14 @@
 
 import contextlib
 import hashlib
-import signal
-import threading
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from . import _native
+from ._ctrl_c import deferring_ctrl_c
 from ._frameworks import Torch
 from ._parts import Part, Stored
 from ._progress import wait_for
@@ -42,7 +40,7 @@ def load_file(
     if dist.get_rank(group) < 0:
         raise ValueError("this process is not in the group")
     failure, plan = None, None
-    with _deferring_ctrl_c() as heed_ctrl_c:
+    with deferring_ctrl_c() as heed_ctrl_c:
         try:
             exchange = _Exchange(filename, device, group, piece_bytes)
             plan = exchange.fingerprint()
@@ -51,27 +49,6 @@ def load_file(
         _agree(group, failure, plan)
         _agree(group, exchange.run(heed_ctrl_c), plan)
     return exchange.tensors
-
-
-@contextlib.contextmanager
-def _deferring_ctrl_c() -> Iterator[Callable[[], None]]:
-    """Gives a function that heeds it. Raised just anywhere, it would leave the other ranks waiting."""
-    handler = signal.getsignal(signal.SIGINT)
-    pending: list[FrameType | None] = []
-
-    def heed() -> None:
-        if pending and callable(handler):
-            handler(signal.SIGINT, pending.pop())
-
-    defers = callable(handler) and threading.current_thread() is threading.main_thread()
-    if defers:
-        signal.signal(signal.SIGINT, lambda _, frame: pending.append(frame))
-    try:
-        yield heed
-    finally:
-        if defers:
-            signal.signal(signal.SIGINT, handler)
-    heed()
 
 
 def _agree(group: dist.ProcessGroup | None, failure: BaseException | None, plan: str | None) -> None:

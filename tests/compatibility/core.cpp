@@ -1,0 +1,203 @@
+// A backend's program that uses every name of the core. Never edit it, but to add.
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <weightlift/weightlift.h>
+
+#include "expect.h"
+
+using namespace weightlift;
+using namespace std::chrono_literals;
+
+namespace {
+
+constexpr const char* kPath = "compatibility-core.bin";
+constexpr const char* kContent = "0123456789";
+
+void errors() {
+  int number = 0;
+  for (const ErrorCode code :
+       {ErrorCode::InvalidArgument, ErrorCode::NotFound, ErrorCode::PermissionDenied, ErrorCode::OutOfRange,
+        ErrorCode::Unsupported, ErrorCode::Truncated, ErrorCode::Io, ErrorCode::OutOfResources,
+        ErrorCode::Cancelled, ErrorCode::Forked, ErrorCode::FenceFailed, ErrorCode::InvalidFormat,
+        ErrorCode::DigestMismatch}) {
+    EXPECT(static_cast<int>(code) == ++number);
+  }
+  const Result<void> failed = Error(ErrorCode::Io, "why", 5);
+  EXPECT(!failed.ok() && failed.error().system_errno() == 5 &&
+         std::string(failed.error().message()) == "why");
+  EXPECT(Result<void>() && is(File::open("absent"), ErrorCode::NotFound));
+  EXPECT(std::string(version()).find('.') != std::string::npos);
+}
+
+void files() {
+  UniqueFd fd(open(kPath, O_RDONLY));
+  BorrowOptions borrowing;
+  borrowing.reopen = false;
+  EXPECT(fd && value(File::borrow(fd.get(), borrowing)).size() == 10 && File::borrow(fd.get()));
+  AdoptOptions adopting;
+  adopting.reopen = true;
+  adopting.may_set_direct = true;
+  EXPECT(File::adopt(UniqueFd(dup(fd.get())), adopting) && File::adopt(UniqueFd(dup(fd.get()))));
+  const std::string uri = "fd:///" + std::to_string(fd.release());
+  const File file = value(File::adopt_uri(uri));
+  EXPECT(!fd && !UniqueFd() && file.name() == uri && file.alignment() >= 4096 &&
+         file.slice(2, 3)->size() == 3);
+  EXPECT(is(File::adopt_uri("fd:///x", adopting), ErrorCode::InvalidArgument));
+}
+
+void buffers(const File& file) {
+  Layout layout;
+  const Extent first = value(layout.append(3, 1));
+  const Extent second = value(layout.append(4, 2, file, 6));
+  EXPECT(first.offset == 0 && second.offset >= 3 && second.length == 4);
+  Buffer buffer = value(Buffer::allocate(layout.size(), layout.alignment()));
+  const std::byte* start = buffer.data();
+  const std::vector<Buffer> parts = value(buffer.split({first, Extent{second.offset, 4}}));
+  EXPECT(parts[1].data() == start + second.offset && parts[1].fd() == -1 && parts[1].fd_offset() == 0);
+  EXPECT(Buffer().size() == 0 && Buffer::allocate(1) && Buffer::allocate_for(file)->size() == 10);
+
+  const Buffer shared = value(Buffer::allocate_memfd(10));
+  EXPECT(Buffer::adopt_memfd(UniqueFd(dup(shared.fd())))->size() == 10);
+  EXPECT(!Buffer::adopt_dma_buf(UniqueFd()) && !Buffer::allocate_dma_buf(1, "absent"));
+  for (const auto& device : {Buffer::allocate_dma_buf(4096), Buffer::allocate_udmabuf(4096)})
+    EXPECT(!device || device->fd() >= 0);
+}
+
+void engines(const File& file) {
+  Options options;
+  options.queue = Queue::Pool;
+  options.chunk_bytes = 4096;
+  options.depth = 2;
+  options.threads = 2;
+  options.staging_bytes = 8192;
+  const Loaded loaded = value(value(Engine::create(options)).load(file));
+  const Report& report = loaded.report;
+  EXPECT(text(loaded.buffer.data(), loaded.buffer.size()) == kContent && report.queue == Queue::Pool);
+  EXPECT(report.bytes == report.bytes_in_place + report.bytes_staged + report.bytes_buffered);
+  EXPECT(report.bytes_read == 10 && report.seconds >= report.tail_seconds &&
+         report.seconds >= report.block_seconds);
+  for (const std::string& fallback : report.fallbacks) EXPECT(!fallback.empty());
+
+  options.queue = Queue::Uring;
+  EXPECT(Engine::create(options) || is(Engine::create(options), ErrorCode::Unsupported));
+  options.queue = Queue::Auto;
+  Engine engine = value(Engine::create(options));
+  LoadOptions how;
+  for (const Cache cache : {Cache::Direct, Cache::Buffered, Cache::Auto}) {
+    how.cache = cache;
+    const Result<Loaded> again = engine.load(file, how);
+    EXPECT(again || (cache == Cache::Direct && is(again, ErrorCode::Unsupported)));
+  }
+  for (const MemoryHint hint : {MemoryHint::Unknown, MemoryHint::HugePages, MemoryHint::Unpinnable}) {
+    std::string memory(10, '-');
+    EXPECT(engine.load(file, Destination(memory.data(), 10, hint), how) && memory == kContent);
+  }
+  std::string memory(10, '-');
+  EXPECT(DmaBuf(-1).fd == -1 && !engine.load(file, {memory.data(), 10, DmaBuf(-1)}));
+}
+
+void batches(Engine& engine, const File& file) {
+  UniqueFd device(eventfd(0, 0));
+  LoadOptions options;
+  options.wait_for = {Fence::signaled(), value(Fence::adopt(UniqueFd(dup(device.get()))))};
+  for (const Priority priority : {Priority::Low, Priority::High, Priority::Normal})
+    options.priority = priority;
+  for (const Order order : {Order::File, Order::Given}) options.order = order;
+
+  Buffer buffer = value(Buffer::allocate(6));
+  const Read column{file, 1, 1, Destination(buffer, 1).after(2), Repeat(3, 4)};
+  EXPECT(column.file.size() == 10 && column.offset == 1 && column.length == 1);
+  EXPECT(column.repeat.count == 3 && column.repeat.stride == 4 && Repeat().count == 1);
+  Load load = value(engine.submit({column, {file, 0, 3, buffer}}, options));
+  const Fence fence = load.fence();
+  EXPECT(!load.wait_for(1ms) && load.next(0ms).kind == Next::Kind::Timeout);
+  EXPECT(fence.state() == FenceState::Active && value(fence.fd()) >= 0);
+
+  Load dropped = value(engine.submit({{file, 0, 0, column.destination}}, options));
+  dropped.cancel();
+  EXPECT(is(dropped.wait(), ErrorCode::Cancelled) && dropped.fence().wait(1ms) == FenceState::Error);
+
+  eventfd_write(device.get(), 1);
+  const Next one = load.next();
+  EXPECT(one.kind == Next::Kind::Ready && one.index + load.next().index == 1 &&
+         load.next().kind == Next::Kind::End);
+  EXPECT(fence.wait() == FenceState::Signaled && fence.state() != FenceState::Unknown);
+  const Progress progress = load.progress();
+  EXPECT(progress.bytes_done == 6 && progress.bytes_total == 6 && progress.reads_done == 2 &&
+         progress.reads_total == 2);
+  EXPECT(load.wait()->bytes == 6 && text(buffer.data(), 6) == "012159");
+}
+
+// Only what a sink must have.
+class Plain : public Sink {
+ public:
+  uint64_t size() const noexcept override { return bytes.size(); }
+  void write(Chunk chunk, Done done) noexcept override {
+    bytes.replace(static_cast<size_t>(chunk.offset), chunk.size, text(chunk.data, chunk.size));
+    done({});
+  }
+  std::string bytes = "-----------";
+};
+
+class Lender final : public Plain {
+ public:
+  Result<void> begin() noexcept override {
+    calls += "begin ";
+    return {};
+  }
+  Staging lend(size_t wanted) noexcept override {
+    memory_ = value(Buffer::allocate(wanted));
+    return {memory_.data(), wanted};
+  }
+  void take_back(Staging lent) noexcept override {
+    calls += lent.data == memory_.data() && lent.size == memory_.size() ? "back " : "? ";
+  }
+  Result<void> finish(bool complete) noexcept override {
+    calls += complete ? "finish" : "?";
+    return {};
+  }
+  std::string calls;
+
+ private:
+  Buffer memory_;
+};
+
+class Watcher final : public Observer {
+ public:
+  Result<void> observe(Chunk chunk) noexcept override {
+    if (chunk.read == 0 && chunk.offset == seen.size()) seen += text(chunk.data, chunk.size);
+    return {};
+  }
+  Result<void> finish() noexcept override { return Error(ErrorCode::DigestMismatch, seen); }
+  std::string seen;
+};
+
+void callbacks(Engine& engine, const File& file) {
+  Plain plain;
+  EXPECT(engine.load(file, plain) && plain.bytes == "0123456789-");
+  Lender lender;
+  EXPECT(engine.load(file, {lender, 1}) && lender.bytes == "-0123456789" &&
+         lender.calls == "begin back finish");
+  Watcher watcher;
+  LoadOptions options;
+  options.observer = &watcher;
+  EXPECT(is(engine.load(file, options), ErrorCode::DigestMismatch) && watcher.seen == kContent);
+}
+
+}  // namespace
+
+int main() {
+  write_file(kPath, kContent);
+  const File file = value(File::open(kPath));
+  Engine engine = value(Engine::create());
+  errors();
+  files();
+  buffers(file);
+  engines(file);
+  batches(engine, file);
+  callbacks(engine, file);
+  return unlink(kPath);
+}

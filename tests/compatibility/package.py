@@ -1,0 +1,82 @@
+"""A program that uses every name and keyword of the Python package. Never edit it, but to add."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+import weightlift
+import weightlift.distributed
+import weightlift.numpy
+import weightlift.torch
+
+HEADER = b'{"__metadata__":{"k":"v"},"w":{"dtype":"U8","shape":[2,3],"data_offsets":[0,6]}}'
+MODEL = len(HEADER).to_bytes(8, "little") + HEADER + bytes(range(6))
+VALUES = [[0, 1, 2], [3, 4, 5]]
+
+
+def handles(path):
+    with weightlift.safe_open(filename=path, framework="pt", device="cpu", backend="pread") as file:
+        assert file.keys() == file.offset_keys() == ["w"] and file.metadata() == {"k": "v"}
+        assert file.get_tensor(name="w").tolist() == file.get_tensors(progress=False)["w"].tolist() == VALUES
+        part = file.get_slice(name="w")
+        assert (part.get_shape(), part.get_dtype(), part[:, 1].tolist()) == ([2, 3], "U8", [1, 4])
+    try:
+        weightlift.safe_open(str(path), "numpy", "cpu").get_tensor("absent")
+    except weightlift.SafetensorError as error:
+        assert isinstance(error, ValueError)
+    else:
+        raise AssertionError("it found a tensor that isn't there")
+
+
+def whole_files(path):
+    seen = []
+    with path.open("rb") as file:
+        for loaded in (
+            weightlift.torch.load(data=MODEL),
+            weightlift.torch.load_file(path, "cpu"),
+            weightlift.torch.load_file(
+                filename=file, device="cpu", backend="mmap", progress=lambda *now: seen.append(now)
+            ),
+            weightlift.numpy.load(data=MODEL),
+            weightlift.numpy.load_file(filename=file.fileno(), backend="mmap", progress=False),
+            dict(weightlift.iter_tensors(path, "numpy", "cpu")),
+            dict(
+                weightlift.iter_tensors(
+                    filename=[path], framework="pt", device="cpu", names=["w"], budget_bytes=1, progress=False
+                )
+            ),
+        ):
+            assert loaded["w"].tolist() == VALUES
+    assert seen[-1] == (6, 6)
+
+    model = torch.nn.Module()
+    model.register_buffer("w", torch.zeros(2, 3, dtype=torch.uint8))
+    assert weightlift.torch.load_model(model, path, True, "cpu") == (set(), [])
+    weightlift.torch.load_model(
+        model=model, filename=path, strict=False, device="cpu", backend="mmap", progress=False
+    )
+    assert model.w.tolist() == VALUES
+
+
+def raw_bytes(path):
+    memory = bytearray(4)
+    assert weightlift.read_into(path, memory) == 4 and memory == MODEL[:4]
+    assert weightlift.read_into(path=path, buffer=memory, offset=len(MODEL) - 2, progress=False) == 2
+
+
+def ranks(path):
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    assert weightlift.distributed.load_file(path, "cpu")["w"].tolist() == VALUES
+    loaded = weightlift.distributed.load_file(filename=path, device="cpu", group=None, piece_bytes=4)
+    assert loaded["w"].tolist() == VALUES
+    dist.destroy_process_group()
+
+
+assert "." in weightlift.__version__
+with tempfile.TemporaryDirectory() as folder:
+    saved = Path(folder, "model.safetensors")
+    saved.write_bytes(MODEL)
+    for use in handles, whole_files, raw_bytes, ranks:
+        use(saved)

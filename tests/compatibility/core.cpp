@@ -4,6 +4,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include <weightlift/weightlift.h>
 
 #include "expect.h"
@@ -16,15 +18,28 @@ namespace {
 constexpr const char* kPath = "compatibility-core.bin";
 constexpr const char* kContent = "0123456789";
 
+// The numbers of the C constants.
+template <typename Enum>
+bool count_from(int number, std::initializer_list<Enum> enumerators) {
+  return std::all_of(enumerators.begin(), enumerators.end(),
+                     [&](Enum each) { return static_cast<int>(each) == number++; });
+}
+
+void numbers() {
+  EXPECT(count_from(1, {ErrorCode::InvalidArgument, ErrorCode::NotFound, ErrorCode::PermissionDenied,
+                        ErrorCode::OutOfRange, ErrorCode::Unsupported, ErrorCode::Truncated, ErrorCode::Io,
+                        ErrorCode::OutOfResources, ErrorCode::Cancelled, ErrorCode::Forked,
+                        ErrorCode::FenceFailed, ErrorCode::InvalidFormat, ErrorCode::DigestMismatch}));
+  EXPECT(count_from(0, {FenceState::Unknown, FenceState::Active, FenceState::Signaled, FenceState::Error}));
+  EXPECT(count_from(0, {MemoryHint::Unknown, MemoryHint::HugePages, MemoryHint::Unpinnable}));
+  EXPECT(count_from(0, {Queue::Auto, Queue::Uring, Queue::Pool}));
+  EXPECT(count_from(0, {Cache::Auto, Cache::Direct, Cache::Buffered}));
+  EXPECT(count_from(-1, {Priority::Low, Priority::Normal, Priority::High}));
+  EXPECT(count_from(0, {Order::File, Order::Given}));
+  EXPECT(count_from(0, {Next::Kind::End, Next::Kind::Ready, Next::Kind::Timeout}));
+}
+
 void errors() {
-  int number = 0;
-  for (const ErrorCode code :
-       {ErrorCode::InvalidArgument, ErrorCode::NotFound, ErrorCode::PermissionDenied, ErrorCode::OutOfRange,
-        ErrorCode::Unsupported, ErrorCode::Truncated, ErrorCode::Io, ErrorCode::OutOfResources,
-        ErrorCode::Cancelled, ErrorCode::Forked, ErrorCode::FenceFailed, ErrorCode::InvalidFormat,
-        ErrorCode::DigestMismatch}) {
-    EXPECT(static_cast<int>(code) == ++number);
-  }
   const Result<void> failed = Error(ErrorCode::Io, "why", 5);
   EXPECT(!failed.ok() && failed.error().system_errno() == 5 &&
          std::string(failed.error().message()) == "why");
@@ -193,6 +208,7 @@ int main() {
   write_file(kPath, kContent);
   const File file = value(File::open(kPath));
   Engine engine = value(Engine::create());
+  numbers();
   errors();
   files();
   buffers(file);

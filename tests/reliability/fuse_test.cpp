@@ -9,6 +9,18 @@
 #include "reliability/faulty_fuse.h"
 #include "support/callbacks.h"
 
+// A daemon can't answer with success and leave the memory alone, so the linker puts this in place of pread.
+namespace {
+std::atomic<bool> direct_preads_write_nothing = false;
+}
+// NOLINTBEGIN(bugprone-reserved-identifier)
+extern "C" ssize_t __real_pread64(int fd, void* memory, size_t size, off_t offset);
+extern "C" ssize_t __wrap_pread64(int fd, void* memory, size_t size, off_t offset) {
+  if (direct_preads_write_nothing && (fcntl(fd, F_GETFL) & O_DIRECT) != 0) return static_cast<ssize_t>(size);
+  return __real_pread64(fd, memory, size, offset);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
 namespace weightlift::testing {
 namespace {
 
@@ -134,6 +146,17 @@ TEST_P(Fuse, WhoseDirectReadsDeliverNothingIsNoticed) {
       }
     }
   }
+}
+
+TEST_P(Fuse, WhoseDirectReadsLeaveTheMemoryAloneIsNoticedEvenWithOneDescriptor) {
+  const FaultyFuse fuse(content_, /*page_cache=*/false);
+  load_rightly(open_on(fuse));  // The heap may now hold the right bytes.
+  const UniqueFd fd(open(fuse.path().c_str(), O_DIRECT | O_CLOEXEC));
+  direct_preads_write_nothing = true;
+  EXPECT_TRUE(noted_once(load_rightly(open_on(fuse)), "wrong bytes"));
+  EXPECT_TRUE(fails(make_engine().load(must(File::borrow(fd.get(), {.reopen = false}))),
+                    ErrorCode::Unsupported, {"wrong bytes"}));
+  direct_preads_write_nothing = false;
 }
 
 TEST_P(Fuse, IsNotTrustedAfterManyZeros) {

@@ -12,6 +12,7 @@
 #include <fstream>
 #include <thread>
 
+#include "fork_safe_lock.h"
 #include "support/callbacks.h"
 #include "support/sandbox.h"
 
@@ -167,6 +168,43 @@ TEST_P(Process, LoadsThroughAStormOfSignals) {
       EXPECT_EQ(must(load.wait()).fallbacks, std::vector<std::string>());
       EXPECT_TRUE(memory.holds(scratch_.content()));
     }
+  }));
+}
+
+TEST_P(Process, ASignalThatTheProgramBlocksWaitsForIt) {
+  EXPECT_TRUE(passes_in_child([&] {
+    Engine engine = make_engine();
+    must(engine.load(scratch_.open()));
+    sigset_t awaited;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGUSR2);
+    pthread_sigmask(SIG_BLOCK, &awaited, nullptr);
+    kill(getpid(), SIGUSR2);  // It kills the process if a thread of the engine takes it.
+    must(engine.load(scratch_.open()));
+    EXPECT_EQ(sigwaitinfo(&awaited, nullptr), SIGUSR2);
+  }));
+}
+
+TEST_P(Process, AChildSharesNoPageThatIsBeingReadInto) {
+  StalledSink sink(kSize);
+  Buffer buffer = must(Buffer::allocate(kSize));
+  Engine engine = make_engine({.chunk_bytes = 65536, .staging_bytes = 512 << 10});
+  const File file = scratch_.open();
+  const Load load = must(engine.submit({{file, 0, kSize, buffer}, {file, 0, kSize, sink}}));
+  sink.wait_until_stalled();
+  const auto is_mapped = [&] { return msync(buffer.data(), 1, MS_ASYNC) == 0; };
+  EXPECT_TRUE(passes_in_child([&] { EXPECT_FALSE(is_mapped()); }));
+  sink.release();
+  EXPECT_TRUE(load.wait());
+  EXPECT_TRUE(passes_in_child([&] { EXPECT_TRUE(is_mapped()); }));
+}
+
+TEST(ForkSafeLock, IsTakenOverByAChild) {
+  detail::ForkSafeLock lock;
+  const std::lock_guard held(lock);
+  EXPECT_TRUE(passes_in_child([&] {
+    alarm(20);
+    lock.lock();
   }));
 }
 

@@ -116,6 +116,18 @@ void choose_routes(Job& job) {
   }
 }
 
+void choose_queue(Job& job, bool has_ring, bool has_pool) {
+  job.report.queue = has_ring ? Queue::Uring : Queue::Pool;
+  if (!has_ring || !has_pool) return;
+  for (const auto& file : job.batch.files) {
+    if (!file->is_fuse) continue;
+    job.report.queue = Queue::Pool;
+    return job.note(
+        FMT_COMPILE("Used the pread pool, because '{}' is on FUSE, where io_uring may retry without end."),
+        file->name);
+  }
+}
+
 void refresh_routes(Job& job, size_t source) {
   const int error = job.batch.files[source]->direct_refusal();
   if (error != 0 && job.routes[source].direct) leave_direct_after(job, source, error);

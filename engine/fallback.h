@@ -26,6 +26,9 @@ inline bool is_passing(int error) { return error == EINTR || error == EAGAIN; }
 // Decides what the job may do with each of its files at the start. May fail the job.
 void choose_routes(Job& job);
 
+// Decides which of the engine's queues the job starts on.
+void choose_queue(Job& job, bool has_ring, bool has_pool);
+
 // Applies what other loads have learned about a file since. May fail the job.
 void refresh_routes(Job& job, size_t source);
 

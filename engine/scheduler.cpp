@@ -103,7 +103,7 @@ void Scheduler::on_chore(Chore& chore) {
 
 void Scheduler::admit(Job& job) {
   tier_of(job).jobs.push(job);
-  job.report.queue = parts_.ring != nullptr ? Queue::Uring : Queue::Pool;
+  choose_queue(job, parts_.ring != nullptr, parts_.pool != nullptr);
   job.slots.emplace(parts_.staging, job.has_callbacks());
   for (const auto& memory : job.batch.memories) memory->hide_from_children();
 }

@@ -12,7 +12,7 @@ class Observer;
 
 /// How reads reach the kernel. Auto falls back and reports why; a named choice that can't be had is an error.
 enum class Queue {
-  Auto,   ///< io_uring, or the pool where that is missing or refused, at set-up or later.
+  Auto,   ///< io_uring; or the pool on FUSE, and where io_uring is missing or refused, at set-up or later.
   Uring,  ///< io_uring alone.
   Pool,   ///< Threads that call pread. No io_uring call is ever made.
 };

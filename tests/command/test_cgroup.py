@@ -1,4 +1,4 @@
-"""In a real memory cgroup, made beneath our own. tests/vm/ has the case for cgroup v2 on a machine with v1."""
+"""In a real memory cgroup, made beneath our own. For a machine with v1, tests/vm/ has the case for v2."""
 
 import os
 import re
@@ -53,7 +53,9 @@ class Cgroup(CommandTest):
         )
         self.limit.write_text(str(SIZE + (128 << 20)))
         script = """mkdir mnt; mount -o loop,ro image mnt; echo 0 >"$1/cgroup.procs"
-            for queue in auto pool; do "$0" load mnt/large.bin --queue $queue --output - | cmp - large.bin; done"""
+            for queue in auto pool; do
+                "$0" load mnt/large.bin --queue $queue --output - | cmp - large.bin
+            done"""
         command = ["unshare", "--mount", "sh", "-ec", script, WEIGHTLIFT, self.group]
         result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
         self.assertEqual((result.returncode, result.stderr.count("no direct I/O")), (0, 2), result)

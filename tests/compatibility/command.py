@@ -1,4 +1,4 @@
-"""A script that uses every flag, choice and JSON key of the command that it is given. Never edit it, but to add."""
+"""Uses every flag, choice and JSON key of the command that it is given. Never edit it, but to add."""
 
 import hashlib
 import json

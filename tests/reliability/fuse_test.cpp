@@ -29,6 +29,8 @@ using namespace std::chrono_literals;
 class Fuse : public OnEachQueue {
  protected:
   static constexpr size_t kBlocks = 1 << 20;
+  // The check leaves its block in the page cache, whence a load may copy it.
+  static constexpr size_t kChecked = 4096;
   static constexpr size_t kSize = kBlocks + 123;
   // Faults from here on come only after direct reads have been checked.
   static constexpr uint64_t kLater = 65536;
@@ -58,10 +60,10 @@ TEST_P(Fuse, ThatIsHonestStaysDirectAndIsCheckedOnce) {
     FaultyFuse fuse(content_, page_cache);
     const File file = open_on(fuse);
     const Report report = load_rightly(file);
-    EXPECT_EQ(report.bytes_in_place, kBlocks);
+    EXPECT_GE(report.bytes_in_place, kBlocks - kChecked);
     EXPECT_TRUE(report.fallbacks.empty());
     fuse->lowest_buffered = FuseState::kNever;
-    EXPECT_EQ(load_rightly(file).bytes_in_place, kBlocks);
+    EXPECT_GE(load_rightly(file).bytes_in_place, kBlocks - kChecked);
     EXPECT_GE(fuse->lowest_buffered, kBlocks);
   }
 }
@@ -105,16 +107,19 @@ TEST_P(Fuse, ThatIsBusyIsAskedAgain) {
   for (const bool page_cache : {false, true}) {
     FaultyFuse fuse(content_, page_cache);
     fuse->busy_replies = 5;
-    EXPECT_EQ(load_rightly(open_on(fuse)).bytes_in_place, kBlocks);
+    EXPECT_GE(load_rightly(open_on(fuse)).bytes_in_place, kBlocks - kChecked);
   }
 }
 
+// Some kernels retry a ring's read themselves, out of the engine's sight. So where there is a ring, this
+// tests that Auto avoids it.
 TEST_P(Fuse, ThatIsBusyForGoodIsAnError) {
+  const Queue queue = GetParam() == Queue::Uring ? Queue::Auto : Queue::Pool;
   for (const uint64_t from : {uint64_t{0}, kLater}) {
     FaultyFuse fuse(content_, /*page_cache=*/false);
     fuse->busy_replies = INT_MAX;
     fuse->faults_from = from;
-    Engine engine = small_engine();
+    Engine engine = must(Engine::create({.queue = queue, .chunk_bytes = kLater, .depth = 4}));
     Guarded memory(kSize);
     const Load load = must(engine.submit({{open_on(fuse), 0, kSize, memory.destination()}}));
     while (!load.wait_for(10ms) && fuse->reads < 20'000) {
@@ -123,6 +128,11 @@ TEST_P(Fuse, ThatIsBusyForGoodIsAnError) {
     const Result<Report> outcome = load.wait();
     ASSERT_TRUE(fails(outcome, ErrorCode::Io, {fuse.path(), "at offset"}));
     EXPECT_EQ(outcome.error().system_errno(), EAGAIN);
+
+    const Report report = must(engine.load(open_on(fuse), memory.destination()));
+    EXPECT_TRUE(memory.holds(content_));
+    EXPECT_EQ(report.queue, Queue::Pool);
+    EXPECT_EQ(bool{noted_once(report, "is on FUSE")}, queue == Queue::Auto);
   }
 }
 

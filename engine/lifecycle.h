@@ -1,8 +1,8 @@
 #pragma once
 
 // What becomes of a job around its reads, on the scheduler's thread:
-//     check direct reads -> open brackets -> begin sinks -> (read; show; close full brackets) -> finish ->
-//     end
+//
+//     check -> open brackets -> begin sinks -> (read; show chunks; close full brackets) -> finish -> end
 //
 // A function that returns a chore wants it sent to a helper. That is always the job's own, so a job has one
 // of these steps under way at a time.

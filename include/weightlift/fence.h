@@ -15,11 +15,10 @@ class FenceSource;
 }  // namespace detail
 
 enum class FenceState {
-  Active = 1,    ///< The work is still going on.
-  Signaled = 2,  ///< It succeeded. This is final.
-  Error = 3,     ///< It failed or was cancelled, and has stopped. This is final.
-  Unknown =
-      0,  ///< Nothing can be learned: the descriptor can't be polled, or the load is a parent process's.
+  Unknown,   ///< Nothing can be learned: the descriptor can't be polled, or the load is a parent process's.
+  Active,    ///< The work is still going on.
+  Signaled,  ///< It succeeded. This is final.
+  Error,     ///< It failed or was cancelled, and has stopped. This is final.
 };
 
 /// Tells when some work has ended. Cheap to copy, safe from any thread, and it outlives load and engine.

@@ -10,8 +10,8 @@
 #include "support/random_batch.h"
 #include "support/sandbox.h"
 
-// liburing maps and unmaps by raw system calls, so TSan takes a new ring for the old one that had its
-// address. NOLINTNEXTLINE(bugprone-reserved-identifier)
+// liburing maps by raw system calls, so TSan takes a new ring for whatever had its address before.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" const char* __tsan_default_suppressions() { return "race:^io_uring_"; }
 
 namespace weightlift::testing {

@@ -107,9 +107,9 @@ TEST(Soak, GivesNoWrongByteHangOrLeak) {
   Tally tally;
   {
     Engines engines;
-    std::vector<std::jthread> workers;
-    for (uint64_t seed = 0; seed < 32; ++seed) {
-      workers.emplace_back([&, seed] {
+    std::array<std::jthread, 32> workers;
+    for (uint64_t seed = 0; seed < workers.size(); ++seed) {
+      workers.at(seed) = std::jthread([&, seed] {
         Dice dice(seed);
         for (int done = 0;
              (done < 10 || std::chrono::steady_clock::now() < end) && !::testing::Test::HasFailure();

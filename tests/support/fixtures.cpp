@@ -22,7 +22,7 @@ using ::testing::AssertionSuccess;
 constexpr size_t kGuardBytes = 8192;
 
 // SplitMix64. Every test's process begins with it, so it is spared the sanitizers and the standard library.
-[[gnu::no_sanitize("address", "thread", "undefined")]] std::span<const uint64_t> fill_pool() {
+__attribute__((no_sanitize("address", "thread", "undefined"))) std::span<const uint64_t> fill_pool() {
   constexpr size_t kWords = (17 << 20) / sizeof(uint64_t);
   static uint64_t words[kWords];  // NOLINT(modernize-avoid-c-arrays)
   for (size_t i = 0; i < kWords; ++i) {

@@ -20,6 +20,7 @@ namespace {
 
 // Older headers lack some of these.
 enum class Filesystem : uint32_t {
+  Other = 0,
   Btrfs = 0x9123683e,
   Erofs = 0xe0f5e1e2,
   Fuse = 0x65735546,
@@ -74,7 +75,7 @@ Storage Storage::examine(int fd, const struct stat& status) {
   if (alignment == 0U) storage.why_no_direct = kFilesystemRefuses;
   if (!S_ISREG(status.st_mode)) return storage;
 
-  const Filesystem filesystem = filesystem_of(fd).value_or(alignment ? Filesystem{} : Filesystem::Fuse);
+  const Filesystem filesystem = filesystem_of(fd).value_or(alignment ? Filesystem::Other : Filesystem::Fuse);
   storage.is_fuse = filesystem == Filesystem::Fuse;
   storage.may_hide_fuse = filesystem == Filesystem::Overlay && !alignment;
   const bool may_compress =

@@ -16,8 +16,10 @@ target_compile_definitions(weightlift_test_support PUBLIC
   WEIGHTLIFT_SCRATCH="${CMAKE_CURRENT_BINARY_DIR}"
   $<$<BOOL:${WEIGHTLIFT_HAS_URING}>:WEIGHTLIFT_HAS_URING>
   $<$<BOOL:${WEIGHTLIFT_ANDROID_POLICY}>:WEIGHTLIFT_ANDROID_POLICY>)
-# Tests name only the fields that they care about, and optimising them costs more time than it saves.
-target_compile_options(weightlift_test_support PUBLIC -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1>)
+# Tests name only the fields that they care about. Optimising them costs more time than it saves, and UBSan would
+# double the time that they take to compile.
+target_compile_options(weightlift_test_support PUBLIC
+  -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1> -fno-sanitize=undefined)
 target_link_libraries(weightlift_test_support PUBLIC weightlift::core weightlift_fmt GTest::gtest_main)
 
 function(weightlift_add_gtest name)

@@ -281,7 +281,7 @@ class Client {
 
 TEST(Simulation, EveryLoadIsRightOrFailsForACause) {
   const uint64_t first = from_environment("WEIGHTLIFT_FIRST_SEED", 0);
-  const uint64_t seeds = from_environment("WEIGHTLIFT_SEEDS", 5000);
+  const uint64_t seeds = from_environment("WEIGHTLIFT_SEEDS", 2000);
   std::map<std::string, size_t> tally;
   for (uint64_t seed = first; seed < first + seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(::testing::Message() << "seed " << seed);

@@ -16,3 +16,5 @@ weightlift_add_library(checkpoint
   PUBLIC_USES core
   LINKS simdjson::simdjson
   PC_LIBS -lsimdjson)
+# Most of the time goes to the headers that the sources share.
+set_target_properties(weightlift_checkpoint PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,4 +1,4 @@
-"""Each way of installing, into a new virtual environment outside the checkout."""
+"""Installing into a new virtual environment outside the checkout."""
 
 import ast
 import os
@@ -36,14 +36,14 @@ def outside():
         yield Path(folder)
 
 
-@pytest.mark.parametrize("way", ["wheel", "folder", "git"])
+@pytest.mark.parametrize("way", ["wheel", "git"])
 def test_installing(outside, way):
-    # The wheel is for this interpreter. The others are built for the system's, unoptimised, which is quicker.
+    # The wheel was built from the folder, for this interpreter. Git's is for the system's, and unoptimised.
     subprocess.check_call(
         [sys.executable if way == "wheel" else "/usr/bin/python3", "-m", "venv", outside / "venv"]
     )
     copy = commit_a_copy(outside / "source")
-    source = {"wheel": os.environ["WEIGHTLIFT_WHEEL"], "folder": ".", "git": f"git+{copy.as_uri()}"}[way]
+    source = {"wheel": os.environ["WEIGHTLIFT_WHEEL"], "git": f"git+{copy.as_uri()}"}[way]
     quick = {**os.environ, "SKBUILD_CMAKE_BUILD_TYPE": "None"}
     subprocess.check_call([outside / "venv/bin/pip", "install", "--quiet", source], cwd=copy, env=quick)
     shutil.rmtree(copy)

@@ -30,7 +30,8 @@ MountFolder::~MountFolder() {
 bool MountFolder::run(const std::string& commands) const {
   const std::string script =
       "set -e; PATH=$PATH:/usr/sbin:/sbin; cd '" + path_ + "'; exec >/dev/null; " + commands;
-  return std::system(script.c_str()) == 0;  // NOLINT(concurrency-mt-unsafe): one thread calls it.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe,bugprone-command-processor): one thread runs the tests' recipes.
+  return std::system(script.c_str()) == 0;
 }
 
 }  // namespace weightlift::testing

@@ -18,6 +18,7 @@ namespace weightlift::c {
 
 // A handle's first bytes, which tell one of the wrong type: other languages pass them all as void*.
 enum class Tag : uint32_t {
+  None,
   Error = 0x574c0001,
   File,
   Buffer,
@@ -33,8 +34,8 @@ enum class Tag : uint32_t {
 
 template <Tag Value>
 struct Tagged {
-  static constexpr Tag kTag = Value;
-  Tag tag = Value;
+  static constexpr Tag kTag = Value;  // NOLINT(modernize-avoid-c-style-cast): there is none.
+  Tag tag = kTag;
 };
 
 // Held beside a load, and destroyed after it.
@@ -100,7 +101,7 @@ weightlift_error* guard(const Body& body) noexcept {
 
 template <typename Handle>
 bool is_valid(const Handle* handle) noexcept {
-  Tag tag{};
+  Tag tag = Tag::None;
   if (handle != nullptr) std::memcpy(&tag, static_cast<const void*>(handle), sizeof tag);
   return tag == Handle::kTag;
 }

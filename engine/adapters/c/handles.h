@@ -18,8 +18,8 @@ namespace weightlift::c {
 
 // A handle's first bytes, which tell one of the wrong type: other languages pass them all as void*.
 enum class Tag : uint32_t {
-  None,
-  Error = 0x574c0001,
+  None = 0x574c0000,
+  Error,
   File,
   Buffer,
   Fence,

@@ -53,7 +53,9 @@ truncate -s 512M "$work/ext4.img" "$work/f2fs.img"
 mkfs.ext4 -q -F -b 4096 "$work/ext4.img"
 mkfs.f2fs -q -f "$work/f2fs.img"
 
-timeout 600 qemu-system-x86_64 -accel tcg -smp 2 -m 1G -nic none -display none -vga none -no-reboot -serial stdio \
+# With a thread for each CPU, one may run stale code while the kernel patches itself, and panic.
+timeout 600 qemu-system-x86_64 -accel tcg,thread=single -smp 2 -m 1G \
+  -nic none -display none -vga none -no-reboot -serial stdio \
   -kernel "$kernel/boot/vmlinuz-$version" -initrd "$work/initramfs.img" \
   -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
   -drive "file=$work/ext4.img,format=raw,if=virtio,cache=unsafe" \

@@ -8,7 +8,7 @@ set(CMAKE_UNITY_BUILD ON)  # Most of the time goes to shared headers.
 # One implementation for the command and the suites. It is not a public interface.
 add_library(weightlift_bench STATIC
   subject.cpp page_cache.cpp temporary_file.cpp
-  modes.cpp baselines.cpp limit.cpp fio.cpp
+  modes/modes.cpp modes/baselines.cpp modes/limit.cpp modes/fio.cpp
   meter.cpp memory_room.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp
   devices/opencl_memory.cpp devices/cuda_memory.cpp)
 target_compile_features(weightlift_bench PUBLIC cxx_std_20)

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "modes.h"
+#include "modes/modes.h"
 
 namespace weightlift::bench {
 namespace {

@@ -8,7 +8,7 @@
 #include <weightlift/buffer.h>
 
 #include "check.h"
-#include "limit.h"
+#include "modes/limit.h"
 #include "statistics.h"
 #include "trial.h"
 

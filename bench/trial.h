@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "meter.h"
-#include "modes.h"
+#include "modes/modes.h"
 
 namespace weightlift::bench {
 

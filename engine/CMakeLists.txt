@@ -1,6 +1,6 @@
-include(packaging/library.cmake)
+include(cmake/library.cmake)
 if(WEIGHTLIFT_INSTALL)
-  include(packaging/install.cmake)
+  include(cmake/install.cmake)
 endif()
 
 # Only fmt's headers are needed, so a cross build can use the host's.
@@ -48,29 +48,21 @@ list(TRANSFORM cpp_runtime PREPEND -l)
 weightlift_add_library(core
   DESCRIPTION "${PROJECT_DESCRIPTION}"
   SOURCES  # In the order that a byte travels.
-    errors.cpp unique_fd.cpp version.cpp
-    file.cpp open_file.cpp storage.cpp
-    layout.cpp buffer.cpp shared_buffer.cpp host_memory.cpp read.cpp
-    engine.cpp settings.cpp runtime.cpp small_load.cpp
-    job.cpp batch.cpp gate.cpp direct_check.cpp dma_buf.cpp
-    plan.cpp lookahead.cpp cache_probe.cpp scheduler.cpp lifecycle.cpp slots.cpp
-    queue/doorbell.cpp queue/pool_queue.cpp ${uring_queue}
-    fallback.cpp delivery.cpp
-    load_status.cpp load.cpp fence.cpp
+    base/errors.cpp base/unique_fd.cpp base/version.cpp
+    file/file.cpp file/open_file.cpp file/storage.cpp
+    memory/layout.cpp memory/buffer.cpp memory/shared_buffer.cpp memory/host_memory.cpp memory/destination.cpp
+    api/engine.cpp api/settings.cpp api/runtime.cpp api/small_load.cpp
+    schedule/job.cpp plan/batch.cpp schedule/gate.cpp file/direct_check.cpp memory/dma_buf.cpp
+    plan/plan.cpp schedule/lookahead.cpp file/cache_probe.cpp schedule/scheduler.cpp schedule/lifecycle.cpp memory/slots.cpp
+    base/doorbell.cpp queue/pool_queue.cpp ${uring_queue}
+    schedule/fallback.cpp schedule/delivery.cpp
+    schedule/load_status.cpp api/load.cpp fence/fence.cpp
   HEADERS
     buffer.h engine.h export.h fence.h file.h layout.h load.h observer.h options.h read.h report.h result.h sink.h
     unique_fd.h version.h weightlift.h
   LINKS ${system_libraries}
   PC_LIBS ${system_libraries} ${cpp_runtime})
 weightlift_require(core target_compile_features cxx_std_17)
-# What doesn't work on each read of a batch, or on bytes, is compiled for size: that keeps the core under 150 KB in a
-# backend. An option for single files would take them out of a unity build.
-if(NOT CMAKE_UNITY_BUILD)
-  get_target_property(small_sources weightlift_core SOURCES)
-  list(REMOVE_ITEM small_sources read.cpp layout.cpp buffer.cpp batch.cpp plan.cpp delivery.cpp load_status.cpp)
-  set_source_files_properties(${small_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
-endif()
-target_include_directories(weightlift_core PRIVATE .)
 target_compile_definitions(weightlift_core PRIVATE WEIGHTLIFT_VERSION="${PROJECT_VERSION}")
 if(WEIGHTLIFT_HAS_URING)
   target_include_directories(weightlift_core SYSTEM PRIVATE ${WEIGHTLIFT_LIBURING_INCLUDE_DIRS})
@@ -83,6 +75,12 @@ if(WEIGHTLIFT_CHECKPOINT)
   add_subdirectory(checkpoint)
 endif()
 add_subdirectory(adapters)
+if(WEIGHTLIFT_C_API)
+  add_subdirectory(bindings/c)
+endif()
+if(WEIGHTLIFT_PYTHON)
+  add_subdirectory(bindings/python)
+endif()
 if(WEIGHTLIFT_INSTALL)
   weightlift_install_package()
 endif()

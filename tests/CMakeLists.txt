@@ -9,8 +9,8 @@ include(GoogleTest)
 set(CMAKE_UNITY_BUILD ON)  # Most of the time goes to the headers that the tests share.
 
 add_library(weightlift_test_support STATIC
-  support/drive_model.cpp support/fixtures.cpp support/ioctl_hook.cpp support/random_batch.cpp support/sandbox.cpp
-  support/simulator.cpp)
+  simulation/drive_model.cpp support/fixtures.cpp support/ioctl_hook.cpp support/random_batch.cpp support/sandbox.cpp
+  simulation/simulator.cpp)
 target_include_directories(weightlift_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/engine)
 target_compile_definitions(weightlift_test_support PUBLIC
   WEIGHTLIFT_SCRATCH="${CMAKE_CURRENT_BINARY_DIR}"
@@ -29,16 +29,16 @@ function(weightlift_add_gtest name)
 endfunction()
 
 add_library(core_tests OBJECT
-  buffer_test.cpp callback_test.cpp defaults_test.cpp dma_buf_test.cpp engine_test.cpp fence_test.cpp file_test.cpp
-  load_test.cpp page_cache_test.cpp plan_test.cpp sandbox_test.cpp scheduler_test.cpp shared_buffer_test.cpp
-  simulation_test.cpp sync_file_test.cpp waiting_test.cpp)
+  memory/buffer_test.cpp api/callback_test.cpp schedule/defaults_test.cpp memory/dma_buf_test.cpp api/engine_test.cpp fence/fence_test.cpp file/file_test.cpp
+  api/load_test.cpp file/page_cache_test.cpp plan/plan_test.cpp system/sandbox_test.cpp schedule/scheduler_test.cpp memory/shared_buffer_test.cpp
+  simulation/simulation_test.cpp fence/sync_file_test.cpp fence/waiting_test.cpp)
 target_link_libraries(core_tests PUBLIC weightlift_test_support)
 weightlift_add_gtest(core_test $<TARGET_OBJECTS:core_tests>)
 
-# For vm/run.sh and cross/run.sh.
+# For system/vm/run.sh and system/cross/run.sh.
 add_executable(core_test_static EXCLUDE_FROM_ALL $<TARGET_OBJECTS:core_tests>)
 target_link_libraries(core_test_static PRIVATE weightlift_test_support -static)
-add_library(emulator_mends OBJECT EXCLUDE_FROM_ALL cross/emulator.cpp)
+add_library(emulator_mends OBJECT EXCLUDE_FROM_ALL system/cross/emulator.cpp)
 target_link_libraries(emulator_mends PRIVATE GTest::gtest)
 if(CMAKE_CROSSCOMPILING)
   target_link_libraries(core_test_static PRIVATE emulator_mends)
@@ -46,13 +46,13 @@ endif()
 
 if(NOT WEIGHTLIFT_ANDROID_POLICY)
   weightlift_add_gtest(reliability_test
-    reliability/filesystems_test.cpp reliability/mount.cpp reliability/process_test.cpp reliability/soak_test.cpp)
+    system/filesystems_test.cpp system/mount.cpp system/process_test.cpp system/soak_test.cpp)
   find_package(PkgConfig QUIET)
   if(PkgConfig_FOUND)
     pkg_check_modules(FUSE3 QUIET IMPORTED_TARGET fuse3)
   endif()
   if(FUSE3_FOUND)
-    target_sources(reliability_test PRIVATE reliability/faulty_fuse.cpp reliability/fuse_test.cpp)
+    target_sources(reliability_test PRIVATE system/faulty_fuse.cpp system/fuse_test.cpp)
     target_link_libraries(reliability_test PRIVATE PkgConfig::FUSE3 -Wl,--wrap=pread64)
   else()
     add_test(NAME Fuse COMMAND ${CMAKE_COMMAND} -E echo "Skipped: it needs libfuse3-dev")
@@ -60,13 +60,13 @@ if(NOT WEIGHTLIFT_ANDROID_POLICY)
   endif()
 endif()
 
-weightlift_add_gtest(profile_test profile_test.cpp)
+weightlift_add_gtest(profile_test adapters/profile_test.cpp)
 target_link_libraries(profile_test PRIVATE weightlift::profile)
-weightlift_add_gtest(out_of_memory_test out_of_memory_test.cpp)
+weightlift_add_gtest(out_of_memory_test api/out_of_memory_test.cpp)
 
 if(TARGET weightlift::checkpoint AND TARGET weightlift::sha256)
   weightlift_add_gtest(checkpoint_test
-    checkpoint/sha256_test.cpp checkpoint/slice_test.cpp checkpoint/stream_test.cpp checkpoint/tensor_load_test.cpp
+    adapters/sha256_test.cpp checkpoint/slice_test.cpp checkpoint/stream_test.cpp checkpoint/tensor_load_test.cpp
     checkpoint/writers.cpp)
   target_link_libraries(checkpoint_test PRIVATE weightlift::checkpoint weightlift::sha256)
   add_subdirectory(fuzz)
@@ -75,30 +75,30 @@ endif()
 set(sinks "")
 if(TARGET weightlift::opencl)
   find_package(OpenCL REQUIRED)
-  weightlift_add_gtest(opencl_test opencl_test.cpp)
+  weightlift_add_gtest(opencl_test adapters/opencl_test.cpp)
   target_link_libraries(opencl_test PRIVATE weightlift::opencl weightlift_opencl_calls OpenCL::OpenCL)
   string(APPEND sinks "opencl,")
 endif()
 if(TARGET weightlift::cuda)
   find_package(CUDAToolkit REQUIRED)
-  weightlift_add_gtest(cuda_test cuda/gpu_test.cpp)
+  weightlift_add_gtest(cuda_test adapters/cuda/gpu_test.cpp)
   target_link_libraries(cuda_test PRIVATE weightlift::cuda CUDA::cudart_static)
-  add_library(cuda_stand_in SHARED cuda/stand_in.cpp)
+  add_library(cuda_stand_in SHARED adapters/cuda/stand_in.cpp)
   target_link_libraries(cuda_stand_in PUBLIC weightlift_cuda_calls)
   set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY stand_in)
-  weightlift_add_gtest(cuda_stand_in_test cuda/stand_in_test.cpp)
+  weightlift_add_gtest(cuda_stand_in_test adapters/cuda/stand_in_test.cpp)
   target_link_libraries(cuda_stand_in_test PRIVATE weightlift::cuda cuda_stand_in)
   string(APPEND sinks "cuda,")
 endif()
 
-weightlift_add_gtest(read_ahead_test read_ahead_test.cpp ${PROJECT_SOURCE_DIR}/engine/adapters/executorch/read_ahead.cpp)
+weightlift_add_gtest(read_ahead_test adapters/read_ahead_test.cpp ${PROJECT_SOURCE_DIR}/engine/adapters/executorch/read_ahead.cpp)
 if(TARGET weightlift::executorch)
   weightlift_add_gtest(executorch_test clients/executorch_test.cpp)
   target_link_libraries(executorch_test PRIVATE weightlift::executorch)
 endif()
 
 if(TARGET weightlift::c)
-  add_subdirectory(c)
+  add_subdirectory(bindings/c)
 endif()
 
 if(TARGET weightlift-cli)

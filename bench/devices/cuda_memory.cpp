@@ -7,7 +7,7 @@
 
 #include <weightlift/cuda.h>
 
-#include "cuda/cuda_driver.h"
+#include "adapters/cuda/cuda_driver.h"
 
 namespace weightlift::bench {
 namespace {

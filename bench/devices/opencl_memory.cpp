@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 #include <weightlift/opencl.h>
 
-#include "opencl/opencl_library.h"
+#include "adapters/opencl/opencl_library.h"
 
 namespace weightlift::bench {
 namespace {

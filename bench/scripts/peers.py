@@ -1,6 +1,6 @@
 """Times us beside other loaders, until every tensor is in memory that the caller can keep.
 
-Usage, after tests/python/run.sh:
+Usage, after tests/bindings/python/run.sh:
 build/clients/bin/python bench/scripts/peers.py FOLDER [LOADER...]
 It installs the peers, and keeps 4 GB of models in that folder. Named loaders must include weightlift.
 """

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "modes.h"
+#include "modes/modes.h"
 
 namespace weightlift::bench {
 

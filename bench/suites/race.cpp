@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "limit.h"
+#include "modes/limit.h"
 #include "statistics.h"
 
 namespace weightlift::bench {

@@ -6,7 +6,7 @@
 
 #include <benchmark/benchmark.h>
 
-#include "modes.h"
+#include "modes/modes.h"
 
 namespace weightlift::bench {
 

@@ -1,5 +1,3 @@
-include_directories(.)
-
 # A sink needs only the device's headers to build: it finds the library at run time.
 function(weightlift_add_sink name title include_dir)
   if(NOT include_dir)
@@ -17,7 +15,7 @@ function(weightlift_add_sink name title include_dir)
 
   # For the benchmarks and tests, which call the device as the sink does.
   add_library(weightlift_${name}_calls INTERFACE)
-  target_include_directories(weightlift_${name}_calls INTERFACE .)
+  target_include_directories(weightlift_${name}_calls INTERFACE ..)
   target_link_libraries(weightlift_${name}_calls INTERFACE weightlift_${name}_headers ${dl})
 endfunction()
 
@@ -47,7 +45,7 @@ if(WEIGHTLIFT_CUDA)
 endif()
 
 if(WEIGHTLIFT_EXECUTORCH)
-  include(../packaging/find-executorch.cmake)
+  include(../cmake/find-executorch.cmake)
   if(TARGET weightlift::executorch_runtime)
     weightlift_add_library(executorch
       DESCRIPTION "A DataLoader for ExecuTorch"
@@ -55,11 +53,4 @@ if(WEIGHTLIFT_EXECUTORCH)
       PUBLIC_USES core LINKS weightlift::executorch_runtime)
     weightlift_require(executorch target_link_libraries weightlift::executorch_runtime)
   endif()
-endif()
-
-if(WEIGHTLIFT_C_API)
-  add_subdirectory(c)
-endif()
-if(WEIGHTLIFT_PYTHON)
-  add_subdirectory(python)
 endif()

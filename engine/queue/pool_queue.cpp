@@ -2,9 +2,9 @@
 
 #include <cerrno>
 
-#include "queue/mailbox.h"
+#include "base/mailbox.h"
+#include "base/thread_pool.h"
 #include "queue/read_queue.h"
-#include "queue/thread_pool.h"
 
 namespace weightlift::detail {
 namespace {

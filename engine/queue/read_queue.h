@@ -6,8 +6,8 @@
 
 #include <weightlift/result.h>
 
-#include "queue/doorbell.h"
-#include "queue/fifo.h"
+#include "base/doorbell.h"
+#include "base/fifo.h"
 
 namespace weightlift::detail {
 

@@ -3,7 +3,7 @@
 
 #include <cerrno>
 
-#include "errors.h"
+#include "base/errors.h"
 #include "queue/read_queue.h"
 
 namespace weightlift::detail {

@@ -16,7 +16,7 @@ build/client-programs/bin/executorch_test --gtest_brief=1
 (cd build/client-programs && bin/compatibility_executorch)
 
 runs=()
-for tests in "clients/test_executorch.py" "clients/test_llama_cpp.py docs/test_snippets.py"; do
+for tests in "clients/test_executorch.py" "clients/test_llama_cpp.py clients/docs/test_snippets.py"; do
   read -ra files <<<"$tests"
   WEIGHTLIFT_EXECUTORCH=$executorch "$clients/bin/pytest" -q -rs -p no:cacheprovider --disable-warnings \
     --basetemp "build/client-programs/scratch${#runs[@]}" "${files[@]/#/tests/}" &

@@ -5,8 +5,8 @@
 #include <weightlift/buffer.h>
 #include <weightlift/cuda.h>
 
-#include "cuda/cuda_driver.h"
-#include "support/completions.h"
+#include "adapters/cuda/cuda_driver.h"
+#include "adapters/support/completions.h"
 
 namespace weightlift {
 namespace {
@@ -84,8 +84,8 @@ class CudaSink final : public Sink {
     if (ask(range, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, start) &&
         ask(range, CU_POINTER_ATTRIBUTE_RANGE_SIZE, allocated) &&
         range.size > start + allocated - range.address) {
-      return adapters::failure(
-          ErrorCode::OutOfRange,
+      return detail::make_error(
+          ErrorCode::OutOfRange, 0,
           FMT_COMPILE("{} bytes pass the end of the GPU allocation, which has {} from there: check the size"),
           range.size, start + allocated - range.address);
     }
@@ -169,7 +169,7 @@ class CudaSink final : public Sink {
 };
 
 Result<std::unique_ptr<Sink>> make_sink(std::span<const CudaRange> ranges, CUstream stream) noexcept {
-  return adapters::without_throwing([&]() -> Result<std::unique_ptr<Sink>> {
+  return detail::without_throwing([&]() -> Result<std::unique_ptr<Sink>> {
     auto sink = std::make_unique<CudaSink>(stream);
     if (auto attached = sink->attach(ranges); !attached) return attached.error();
     return std::unique_ptr<Sink>(std::move(sink));

@@ -7,14 +7,14 @@
 
 #include <weightlift/executorch.h>
 
+#include "common/failure.h"
 #include "read_ahead.h"
-#include "support/failure.h"
 
 namespace weightlift {
 
 namespace runtime = executorch::runtime;
-using adapters::failure;
-using adapters::without_throwing;
+using detail::make_error;
+using detail::without_throwing;
 
 namespace {
 
@@ -115,11 +115,11 @@ runtime::Result<ExecuTorchLoader> ExecuTorchLoader::from(const File& file, size_
                                                          const ExecuTorchOptions& options) noexcept {
   auto state = without_throwing([&]() -> Result<std::unique_ptr<State>> {
     if (!std::has_single_bit(alignment))
-      return failure(ErrorCode::InvalidArgument, FMT_COMPILE("the alignment is {}: use a power of two"),
-                     alignment);
+      return make_error(ErrorCode::InvalidArgument, 0, FMT_COMPILE("the alignment is {}: use a power of two"),
+                        alignment);
     if (file.size() > std::numeric_limits<size_t>::max())
-      return failure(ErrorCode::Unsupported,
-                     FMT_COMPILE("'{}' is too large for a 32-bit ExecuTorch: split it"), file.name());
+      return make_error(ErrorCode::Unsupported, 0,
+                        FMT_COMPILE("'{}' is too large for a 32-bit ExecuTorch: split it"), file.name());
     Result<Engine> engine = Engine::create(options.engine);
     if (!engine) return engine.error();
     return std::make_unique<State>(std::move(*engine), file, alignment, options);

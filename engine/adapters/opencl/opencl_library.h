@@ -2,8 +2,8 @@
 
 #include <CL/cl.h>
 
-#include "support/dynamic_library.h"
-#include "support/failure.h"
+#include "adapters/support/dynamic_library.h"
+#include "common/failure.h"
 
 namespace weightlift::adapters {
 
@@ -17,8 +17,8 @@ struct OpenClLibrary : DynamicLibrary {
       return Error(ErrorCode::Unsupported,
                    "can't open libOpenCL.so.1: install an OpenCL loader, and a driver for the device");
     }
-    return failure(ErrorCode::Unsupported,
-                   FMT_COMPILE("the OpenCL library lacks {}: it must be 1.2 or later"), missing());
+    return detail::make_error(ErrorCode::Unsupported, 0,
+                              FMT_COMPILE("the OpenCL library lacks {}: it must be 1.2 or later"), missing());
   }
 
   // `action` follows "can't".
@@ -26,10 +26,10 @@ struct OpenClLibrary : DynamicLibrary {
     if (status == CL_SUCCESS) return {};
     const bool exhausted = status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
                            status == CL_OUT_OF_HOST_MEMORY;
-    return failure(exhausted ? ErrorCode::OutOfResources : ErrorCode::Io,
-                   FMT_COMPILE("can't {} (OpenCL error {}): {}"), action, status,
-                   exhausted ? "free some of the device's memory, or load a smaller part"
-                             : "check the device, and the commands that came before on the queue");
+    return detail::make_error(exhausted ? ErrorCode::OutOfResources : ErrorCode::Io, 0,
+                              FMT_COMPILE("can't {} (OpenCL error {}): {}"), action, status,
+                              exhausted ? "free some of the device's memory, or load a smaller part"
+                                        : "check the device, and the commands that came before on the queue");
   }
 
   WEIGHTLIFT_IMPORT(clGetCommandQueueInfo);

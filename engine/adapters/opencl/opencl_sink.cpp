@@ -1,7 +1,7 @@
 #include <weightlift/opencl.h>
 
-#include "opencl/opencl_library.h"
-#include "support/completions.h"
+#include "adapters/opencl/opencl_library.h"
+#include "adapters/support/completions.h"
 
 namespace weightlift {
 namespace {
@@ -91,7 +91,7 @@ class OpenClSink final : public Sink {
 }  // namespace
 
 Result<std::unique_ptr<Sink>> make_opencl_sink(cl_command_queue queue, cl_mem buffer) noexcept {
-  return adapters::without_throwing([&]() -> Result<std::unique_ptr<Sink>> {
+  return detail::without_throwing([&]() -> Result<std::unique_ptr<Sink>> {
     auto sink = std::make_unique<OpenClSink>();
     if (auto attached = sink->attach(queue, buffer); !attached) return attached.error();
     return std::unique_ptr<Sink>(std::move(sink));

@@ -5,7 +5,7 @@
 #include <weightlift/engine.h>
 #include <weightlift/profile.h>
 
-#include "support/failure.h"
+#include "common/failure.h"
 #include "table.h"
 
 namespace weightlift {
@@ -40,11 +40,11 @@ Choice best_choice(const Profile& profile, Queue wanted) {
 
 // `name` is null for text that has none.
 Result<std::shared_ptr<const ProfileTable>> parse_table(std::string_view text, const char* name) noexcept {
-  return adapters::without_throwing([&]() -> Result<std::shared_ptr<const ProfileTable>> {
+  return detail::without_throwing([&]() -> Result<std::shared_ptr<const ProfileTable>> {
     Result<ProfileTable> table = ProfileTable::parse(text);
     if (table) return std::make_shared<const ProfileTable>(std::move(*table));
-    return adapters::failure(
-        table.error().code(),
+    return detail::make_error(
+        table.error().code(), 0,
         FMT_COMPILE("can't use the profile{}: {}; save a new one with 'weightlift bench --save-profile'"),
         name != nullptr ? fmt::format(FMT_COMPILE(" '{}'"), name) : "", table.error().message());
   });

@@ -6,12 +6,12 @@
 
 #include <weightlift/sha256.h>
 
-#include "support/failure.h"
+#include "common/failure.h"
 
 namespace weightlift {
 namespace {
 
-using adapters::failure;
+using detail::make_error;
 
 constexpr std::string_view kHexDigits = "0123456789abcdef";
 
@@ -41,8 +41,8 @@ class Sha256Observer final : public Observer {
       digits[i] = kHexDigits[i % 2 == 0 ? digest[i / 2] / 16U : digest[i / 2] % 16U];
     const std::string_view actual(digits.data(), digits.size());
     if (actual == expected_) return {};
-    return failure(
-        ErrorCode::DigestMismatch,
+    return make_error(
+        ErrorCode::DigestMismatch, 0,
         FMT_COMPILE(
             "'{}' has the SHA-256 {}, not {}: download it again, or check that the digest is this file's"),
         name_, actual, expected_);
@@ -54,8 +54,8 @@ class Sha256Observer final : public Observer {
   }
 
   Error not_whole() const {
-    return failure(
-        ErrorCode::InvalidArgument,
+    return make_error(
+        ErrorCode::InvalidArgument, 0,
         FMT_COMPILE("can't verify '{}': give its observer to one load that reads each byte of it once"),
         name_);
   }
@@ -71,15 +71,15 @@ class Sha256Observer final : public Observer {
 }  // namespace
 
 Result<std::unique_ptr<Observer>> make_sha256_observer(const File& file, std::string_view hex) noexcept {
-  return adapters::without_throwing([&]() -> Result<std::unique_ptr<Observer>> {
+  return detail::without_throwing([&]() -> Result<std::unique_ptr<Observer>> {
     std::string digits(hex);
     for (char& digit : digits)
       digit = digit >= 'A' && digit <= 'Z' ? static_cast<char>(digit - 'A' + 'a') : digit;
     if (digits.starts_with("sha256:")) digits.erase(0, 7);
     if (digits.size() != 64 || digits.find_first_not_of(kHexDigits) != std::string::npos) {
-      return failure(ErrorCode::InvalidArgument,
-                     FMT_COMPILE("'{}' is no SHA-256 digest: give its 64 hexadecimal digits"),
-                     std::string(hex));
+      return make_error(ErrorCode::InvalidArgument, 0,
+                        FMT_COMPILE("'{}' is no SHA-256 digest: give its 64 hexadecimal digits"),
+                        std::string(hex));
     }
     auto observer = std::make_unique<Sha256Observer>(file, std::move(digits));
     if (auto started = observer->start(); !started) return started.error();

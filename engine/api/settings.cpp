@@ -1,0 +1,81 @@
+#include "api/settings.h"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "base/alignment.h"
+#include "base/errors.h"
+
+namespace weightlift::detail {
+namespace {
+
+// A chunk is one huge page. Small reads need the depth to keep a drive busy, while large ones are held to
+// 2 ms of a 14 GB/s drive: whatever is in flight stands before an urgent read and before a cancel.
+constexpr Settings kDefaults{.chunk_bytes = 2 << 20,
+                             .depth = 64,
+                             .threads = 16,
+                             .staging_bytes = 32 << 20,
+                             .bytes_in_flight = 32 << 20};
+
+Error out_of_range(const char* option, uint64_t value, const char* remedy) {
+  return make_error(ErrorCode::InvalidArgument, 0, FMT_COMPILE("{} is {}: use {}, or 0 for the default"),
+                    option, value, remedy);
+}
+
+Result<void> check(const Options& options) {
+  if (options.queue != Queue::Auto && options.queue != Queue::Uring && options.queue != Queue::Pool) {
+    return Error(ErrorCode::InvalidArgument, "the queue is unknown: use Auto, Uring or Pool");
+  }
+  if (options.chunk_bytes % kBlockBytes != 0 || options.chunk_bytes > 256 << 20) {
+    return out_of_range("chunk_bytes", options.chunk_bytes, "a multiple of 4096 up to 256 MiB");
+  }
+  if (options.depth > 4096) return out_of_range("depth", options.depth, "at most 4096");
+  if (options.threads > 1024) return out_of_range("threads", options.threads, "at most 1024");
+  return {};
+}
+
+}  // namespace
+
+Result<Settings> Settings::from(const Options& options, uint32_t cores) {
+  if (auto checked = check(options); !checked) return checked.error();
+  Settings settings = kDefaults;
+  if (options.threads != 0) settings.threads = options.threads;
+  settings.cores = std::min(settings.threads, cores);
+
+  if (options.chunk_bytes != 0) {
+    settings.chunk_bytes = options.chunk_bytes;
+  } else if (options.staging_bytes != 0) {  // Let the chunk shrink to suit a small budget.
+    const auto half = static_cast<size_t>(align_down(options.staging_bytes / 2, kBlockBytes));
+    settings.chunk_bytes = std::clamp<size_t>(half, kBlockBytes, settings.chunk_bytes);
+  }
+  const size_t two_chunks = 2 * settings.chunk_bytes;
+  settings.staging_bytes =
+      options.staging_bytes != 0 ? options.staging_bytes : std::max(settings.staging_bytes, two_chunks);
+  if (settings.staging_bytes < two_chunks)
+    return out_of_range("staging_bytes", options.staging_bytes, "at least two chunks");
+
+  if (options.depth != 0) settings.depth = options.depth;
+  settings.bytes_in_flight =
+      options.depth != 0 ? UINT64_MAX : std::max<uint64_t>(settings.bytes_in_flight, two_chunks);
+  // Smaller chunks are still in the CPU's cache when they are copied, but can't keep many cores copying.
+  if (options.chunk_bytes == 0 && settings.cores <= 8) settings.staged_chunk_bytes = 1 << 20;
+  if (options.chunk_bytes == 0) settings.joined_copy_bytes = 4 * settings.chunk_bytes;
+  // Only half of a load's slots are read into at once: a virtual drive may complete all that it has
+  // together, and would idle while that is copied.
+  if (options.depth == 0) {
+    const uint64_t slots = settings.staging_bytes / settings.chunk_bytes;
+    settings.staged_bytes_in_flight = std::max<uint64_t>(slots * 3 / 8, 1) *
+                                      std::min<uint64_t>(settings.staged_chunk_bytes, settings.chunk_bytes);
+  }
+  return settings;
+}
+
+// Not hardware_concurrency(), which opens a file and ignores the affinity mask.
+uint32_t usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? static_cast<uint32_t>(CPU_COUNT(&cores))
+                                                         : kDefaults.threads;
+}
+
+}  // namespace weightlift::detail

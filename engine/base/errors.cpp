@@ -1,0 +1,51 @@
+#include "base/errors.h"
+
+#include <cerrno>
+#include <cstring>
+
+namespace weightlift {
+
+Error::Error(ErrorCode code, std::string_view message, int system_errno) noexcept
+    : code_(code), system_errno_(system_errno) {
+  try {
+    message_ = std::make_shared<const std::string>(message);
+  } catch (const std::exception&) {
+    message_ = nullptr;
+  }
+}
+
+Error::Error(const Error&) noexcept = default;
+Error& Error::operator=(const Error&) noexcept = default;
+Error::Error(Error&&) noexcept = default;
+Error& Error::operator=(Error&&) noexcept = default;
+Error::~Error() = default;
+
+const char* Error::message() const noexcept { return message_ ? message_->c_str() : "out of memory"; }
+
+namespace detail {
+
+const char* describe(int error) noexcept {
+  return std::strerror(error);  // NOLINT(concurrency-mt-unsafe): safe in glibc, bionic and musl.
+}
+
+Error forked() noexcept {
+  return {ErrorCode::Forked,
+          "this engine or load belongs to the parent process: make a new engine after fork"};
+}
+
+Error cancelled() noexcept { return {ErrorCode::Cancelled, "the load was cancelled", ECANCELED}; }
+
+Error cannot_start_thread(int error) noexcept {
+  return make_error(
+      ErrorCode::OutOfResources, error,
+      FMT_COMPILE("can't start a thread for the engine ({}): raise the limit on threads (ulimit -u)"),
+      describe(error));
+}
+
+Error bad_alignment(uint64_t alignment) noexcept {
+  return make_error(ErrorCode::InvalidArgument, 0, FMT_COMPILE("the alignment is {}: use a power of two"),
+                    alignment);
+}
+
+}  // namespace detail
+}  // namespace weightlift

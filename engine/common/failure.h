@@ -1,0 +1,69 @@
+#pragma once
+
+// How every library here makes an Error, and keeps exceptions from reaching its caller.
+
+#include <cerrno>
+#include <exception>
+#include <new>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
+#include <fmt/compile.h>
+#include <weightlift/result.h>
+
+namespace weightlift::detail {
+
+// An Error on its way up through code that has too many checks to return each one.
+class Failure : public std::exception {
+ public:
+  explicit Failure(Error error) noexcept : error_(std::move(error)) {}
+  const char* what() const noexcept override { return error_.message(); }
+  const Error& error() const noexcept { return error_; }
+
+ private:
+  Error error_;
+};
+
+inline Error out_of_memory() noexcept {
+  return {ErrorCode::OutOfResources, "out of memory: free some, or load less at once", ENOMEM};
+}
+
+// The Error for the std::exception that is being handled. Call it only inside a catch block.
+[[gnu::cold]] inline Error current_error() noexcept {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return failure.error();
+  } catch (const std::bad_alloc&) {
+    return out_of_memory();
+  } catch (const std::length_error&) {  // A container was asked for more than it could ever allocate.
+    return out_of_memory();
+  } catch (const std::system_error& error) {
+    const int number = error.code().value();
+    const bool ran_out = number == EAGAIN || number == ENOMEM || number == EMFILE || number == ENFILE;
+    return {ran_out ? ErrorCode::OutOfResources : ErrorCode::Io, error.what(), number};
+  } catch (const std::exception& error) {
+    return {ErrorCode::Io, error.what()};
+  }
+}
+
+// Runs `body`, which returns a Result or an Error, and returns what it throws as an error too.
+template <typename Body>
+auto without_throwing(const Body& body) noexcept -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::exception&) {
+    return current_error();
+  }
+}
+
+// `format` is a FMT_COMPILE string, which keeps fmt's 100 KB of run-time formatting out of the library.
+// `system_errno` is the errno behind the failure, or 0.
+template <typename Format, typename... Arguments>
+[[gnu::cold]] Error make_error(ErrorCode code, int system_errno, const Format& format,
+                               const Arguments&... arguments) noexcept {
+  return without_throwing([&] { return Error(code, fmt::format(format, arguments...), system_errno); });
+}
+
+}  // namespace weightlift::detail

@@ -1,0 +1,86 @@
+#include <charconv>
+
+#include <weightlift/file.h>
+
+#include "base/access.h"
+#include "base/errors.h"
+#include "file/open_file.h"
+
+namespace weightlift {
+
+using detail::make_error;
+using detail::OpenFile;
+using detail::without_throwing;
+
+namespace {
+
+Result<File> whole(const Result<std::shared_ptr<OpenFile>>& file) {
+  if (!file) return file.error();
+  return detail::Access::make<File>(*file, uint64_t{0}, (*file)->size);
+}
+
+// The N of "fd:///N", or -1. Strict, because a misread number would close someone else's descriptor.
+int parse_descriptor_uri(std::string_view uri) {
+  constexpr std::string_view kPrefix = "fd:///";
+  if (!uri.starts_with(kPrefix)) return -1;
+  const std::string_view digits = uri.substr(kPrefix.size());
+  if (digits.starts_with('-') || (digits.starts_with('0') && digits.size() > 1)) return -1;
+  int fd = -1;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), fd);
+  return error == std::errc() && end == digits.data() + digits.size() ? fd : -1;
+}
+
+}  // namespace
+
+File::File(std::shared_ptr<OpenFile> file, uint64_t base, uint64_t size) noexcept
+    : file_(std::move(file)), base_(base), size_(size) {}
+
+Result<File> File::open(std::string_view path) noexcept {
+  if (path.find('\0') != std::string_view::npos) {
+    return Error(ErrorCode::InvalidArgument, "the path holds a NUL byte: pass it without its terminator");
+  }
+  return without_throwing([&] { return whole(OpenFile::from_path(std::string(path))); });
+}
+
+Result<File> File::adopt(UniqueFd fd, const AdoptOptions& options) noexcept {
+  const int number = fd.get();
+  return without_throwing([&] { return whole(OpenFile::from_descriptor(number, std::move(fd), options)); });
+}
+
+Result<File> File::adopt_uri(std::string_view uri, const AdoptOptions& options) noexcept {
+  const int fd = parse_descriptor_uri(uri);
+  if (fd < 0) {
+    return make_error(ErrorCode::InvalidArgument, 0,
+                      FMT_COMPILE("'{}' names no descriptor: write fd:/// and its number, as in fd:///3"),
+                      uri);
+  }
+  return adopt(UniqueFd(fd), options);
+}
+
+Result<File> File::borrow(int fd, const BorrowOptions& options) noexcept {
+  return without_throwing(
+      [&] { return whole(OpenFile::from_descriptor(fd, {}, {.reopen = options.reopen})); });
+}
+
+Result<File> File::slice(uint64_t offset, uint64_t length) const noexcept {
+  if (offset > size_) {
+    return make_error(
+        ErrorCode::OutOfRange, 0,
+        FMT_COMPILE("offset {} is past the end of '{}', which has {} bytes: choose a range within it"),
+        offset, name(), size_);
+  }
+  if (length > size_ - offset) {
+    return make_error(
+        ErrorCode::OutOfRange, 0,
+        FMT_COMPILE("{} bytes at offset {} {} past the end of '{}', which has {} bytes: choose a range "
+                    "within it"),
+        length, offset, offset + length < offset ? "overflow 64 bits, and go" : "go", name(), size_);
+  }
+  return File(file_, base_ + offset, length);
+}
+
+const char* File::name() const noexcept { return file_->name.c_str(); }
+
+size_t File::alignment() const noexcept { return static_cast<size_t>(file_->block); }
+
+}  // namespace weightlift

@@ -1,0 +1,59 @@
+#include "memory/dma_buf.h"
+
+#include <linux/dma-buf.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+
+#include "base/errors.h"
+
+namespace weightlift::detail {
+namespace {
+
+// For reading too, which drops the CPU's stale cache lines: a write to part of one would otherwise put old
+// bytes over what a device has written beside it.
+Result<void> sync_dma_buf(int fd, uint64_t edge) {
+  dma_buf_sync request{.flags = edge | DMA_BUF_SYNC_RW};
+  while (ioctl(fd, DMA_BUF_IOCTL_SYNC, &request) != 0) {
+    const int error = errno;
+    if (error == EINTR || error == EAGAIN) continue;
+    return make_error(ErrorCode::Io, error,
+                      FMT_COMPILE("can't {} CPU access to the dma-buf with descriptor {} ({}): keep it open "
+                                  "during the load, and check its driver"),
+                      edge == DMA_BUF_SYNC_END ? "end" : "start", fd, describe(error));
+  }
+  return {};
+}
+
+}  // namespace
+
+// A dma-buf calls a sync with no direction invalid, and other files don't know the call. Its filesystem would
+// tell too, but only since Linux 5.3.
+Result<uint64_t> identify_dma_buf(int fd) {
+  dma_buf_sync no_direction{};
+  const int error = ioctl(fd, DMA_BUF_IOCTL_SYNC, &no_direction) == 0 ? EINVAL : errno;
+  if (struct stat status{}; error == EINVAL) return fstat(fd, &status) == 0 ? uint64_t{status.st_ino} : 0;
+  if (error == EPERM || error == EACCES) {
+    return make_error(
+        ErrorCode::PermissionDenied, error,
+        FMT_COMPILE("can't sync descriptor {} ({}): allow DMA_BUF_IOCTL_SYNC in the sandbox's policy"), fd,
+        describe(error));
+  }
+  return make_error(ErrorCode::InvalidArgument, error,
+                    FMT_COMPILE("descriptor {} is not {}: pass one that a driver or a heap has exported"), fd,
+                    error == EBADF ? "open" : "a dma-buf");
+}
+
+Result<void> Bracket::open() {
+  Result<void> started = sync_dma_buf(fd, DMA_BUF_SYNC_START);
+  is_open = started.ok();
+  return started;
+}
+
+Result<void> Bracket::close() {
+  is_open = false;
+  return sync_dma_buf(fd, DMA_BUF_SYNC_END);
+}
+
+}  // namespace weightlift::detail

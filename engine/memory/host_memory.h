@@ -1,0 +1,91 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include <weightlift/result.h>
+#include <weightlift/unique_fd.h>
+
+#include "base/fork_safe_lock.h"
+
+namespace weightlift::detail {
+
+// One allocation that the CPU can address.
+class HostMemory {
+ public:
+  enum class Kind {
+    Private,
+    Memfd,
+    DmaBuf,   // Mapped itself, so the kernel can't pin it.
+    Udmabuf,  // Mapped through its memfd.
+  };
+
+  // Huge pages, or the heap when it is smaller than one. A direct read into scattered small pages is split
+  // into many requests, and faulting them in costs more CPU than the read. `alignment` is a power of two.
+  static Result<std::shared_ptr<HostMemory>> allocate(uint64_t size, uint64_t alignment);
+
+  // Maps `size` bytes of `mapped`, which may be `handle` itself, and keeps `handle`.
+  static Result<std::shared_ptr<HostMemory>> map(Kind kind, int mapped, uint64_t size, UniqueFd handle);
+
+  HostMemory() = default;
+  HostMemory(const HostMemory&) = delete;
+  HostMemory& operator=(const HostMemory&) = delete;
+  ~HostMemory();
+
+  std::byte* data() const { return data_; }
+  Kind kind() const { return kind_; }
+  int fd() const { return handle_.get(); }
+
+  // Gives the whole pages within a range back to the system, unless others may be using them.
+  void discard(std::byte* data, size_t size) const;
+
+  // A fork during a direct read can corrupt private memory, so it is kept from children between these two
+  // calls, which nest. It is shown again afterwards so that forked workers inherit loaded tensors.
+  void hide_from_children();
+  void show_to_children();
+
+  // Whether this process was forked while the memory was hidden. The addresses may mean something else here.
+  bool lost_in_fork() const;
+
+ private:
+  bool is_private_mapping() const { return kind_ == Kind::Private && mapped_bytes_ != 0; }
+
+  Kind kind_ = Kind::Private;
+  UniqueFd handle_;
+  std::byte* data_ = nullptr;
+  size_t mapped_bytes_ = 0;  // 0 for the heap.
+  ForkSafeLock lock_;
+  size_t hiders_ = 0;
+  std::atomic<pid_t> hidden_by_ = 0;
+};
+
+uint64_t page_bytes();
+Error cannot_allocate(uint64_t size);
+
+// Whether the page at `data` has been faulted in. False if the kernel won't say.
+bool is_resident(std::byte* data);
+
+// Faults in memory that is about to be overwritten, and may overwrite it.
+void prefault(std::byte* data, size_t size);
+
+// What lies behind a Buffer.
+struct BufferPart {
+  BufferPart(std::shared_ptr<HostMemory> whole, std::byte* start, size_t length)
+      : memory(std::move(whole)), data(start), size(length) {}
+  BufferPart(const BufferPart&) = delete;
+  BufferPart& operator=(const BufferPart&) = delete;
+  ~BufferPart() {
+    if (owns_pages) memory->discard(data, size);
+  }
+
+  std::shared_ptr<HostMemory> memory;
+  std::byte* data;
+  size_t size;
+  bool owns_pages = false;  // Set for the pieces of a split, which may go long before the allocation does.
+};
+
+}  // namespace weightlift::detail

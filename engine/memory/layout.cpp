@@ -1,0 +1,41 @@
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include <weightlift/layout.h>
+
+#include "base/access.h"
+#include "base/alignment.h"
+#include "base/errors.h"
+
+namespace weightlift {
+
+Result<Extent> Layout::append(uint64_t length, uint64_t alignment) noexcept {
+  if (!std::has_single_bit(alignment)) return detail::bad_alignment(alignment);
+  return place(length, alignment, 0);
+}
+
+Result<Extent> Layout::append(uint64_t length, uint64_t alignment, const File& file,
+                              uint64_t offset) noexcept {
+  if (!std::has_single_bit(alignment)) return detail::bad_alignment(alignment);
+  const uint64_t block = file.alignment();
+  const uint64_t within_block = (detail::Access::base(file) + offset) % block;
+  if (within_block % alignment != 0) return place(length, alignment, 0);
+  return place(length, std::max(alignment, block), within_block);
+}
+
+Result<Extent> Layout::place(uint64_t length, uint64_t modulus, uint64_t remainder) noexcept {
+  constexpr uint64_t kMost = std::numeric_limits<uint64_t>::max();
+  const uint64_t gap = detail::padding(size_, modulus, remainder);
+  if (!detail::fits(size_, gap, kMost) || !detail::fits(size_ + gap, length, kMost)) {
+    return detail::make_error(
+        ErrorCode::OutOfRange, 0,
+        FMT_COMPILE("adding {} bytes to a layout of {} overflows 64 bits: check the sizes"), length, size_);
+  }
+  const Extent extent{size_ + gap, length};
+  size_ = extent.offset + length;
+  alignment_ = std::max(alignment_, modulus);
+  return extent;
+}
+
+}  // namespace weightlift

@@ -1,0 +1,99 @@
+#include "adapters/cuda/stand_in.h"
+
+#include <cuda.h>
+
+#include <weightlift/cuda.h>
+
+#include "support/fixtures.h"
+
+namespace weightlift::testing {
+namespace {
+
+class CudaOnAStandIn : public ::testing::Test {
+ protected:
+  static constexpr size_t kSize = (3 << 20) + 77;
+
+  void SetUp() override {
+    cuCtxSetCurrent(nullptr);
+    ASSERT_EQ(cuMemAlloc(&address_, kSize), CUDA_SUCCESS);
+    memory_ = reinterpret_cast<std::byte*>(address_);  // NOLINT(performance-no-int-to-ptr)
+    sink_ = must(make_cuda_sink(memory_, kSize));
+    driver_.pageable_copies = 0;
+  }
+  void TearDown() override {
+    sink_.reset();
+    EXPECT_EQ(driver_.pinned_bytes, 0U);
+    EXPECT_EQ(driver_.events, 0);
+    driver_.refuses_to_pin = false;
+    cuMemFree(address_);
+  }
+
+  bool holds_file() const { return same_bytes({memory_, kSize}, scratch_.content()); }
+
+  CudaStandIn& driver_ = cuda_stand_in();
+  ScratchFile scratch_{kSize};
+  CUdeviceptr address_ = 0;
+  std::byte* memory_ = nullptr;
+  std::unique_ptr<Sink> sink_;
+  Engine engine_ = must(Engine::create({.chunk_bytes = 65536, .staging_bytes = 1 << 18}));
+};
+
+TEST_F(CudaOnAStandIn, CopiesFromPinnedMemoryThatItKeeps) {
+  for (int load = 0; load < 2; ++load) {
+    std::fill_n(memory_, kSize, std::byte{});
+    ASSERT_TRUE(engine_.load(scratch_.open(), *sink_));
+    EXPECT_TRUE(holds_file());
+    EXPECT_EQ(driver_.pinned_bytes, 1U << 18);
+  }
+  EXPECT_EQ(driver_.pageable_copies, 0U);
+}
+
+TEST_F(CudaOnAStandIn, LaysManyRangesEndToEnd) {
+  // Backwards in memory, and cut where chunks aren't.
+  const size_t rest = kSize - 100'004;
+  sink_ = must(
+      make_cuda_sink({{memory_ + rest + 3, 100'001}, {nullptr, 0}, {memory_ + rest, 3}, {memory_, rest}}));
+  ASSERT_EQ(sink_->size(), kSize);
+  ASSERT_TRUE(engine_.load(scratch_.open(), *sink_));
+  EXPECT_TRUE(same_bytes({memory_ + rest + 3, 100'001}, scratch_.content().first(100'001)));
+  EXPECT_TRUE(same_bytes({memory_ + rest, 3}, scratch_.content().subspan(100'001, 3)));
+  EXPECT_TRUE(same_bytes({memory_, rest}, scratch_.content().last(rest)));
+  EXPECT_TRUE(fails(make_cuda_sink({{memory_, 1}, {memory_ + 1, kSize}}), ErrorCode::OutOfRange));
+}
+
+TEST_F(CudaOnAStandIn, LoadsAtOnceOrWithNoPinningAreStillRight) {
+  for (const bool refuses : {true, false}) {
+    driver_.refuses_to_pin = refuses;
+    std::fill_n(memory_, kSize, std::byte{});
+    const Load first = must(engine_.submit({{scratch_.open(), 0, 1'000'001, *sink_}}));
+    const Load second =
+        must(engine_.submit({{scratch_.open(), 1'000'001, kSize - 1'000'001, {*sink_, 1'000'001}}}));
+    ASSERT_TRUE(first.wait() && second.wait());
+    EXPECT_TRUE(holds_file());
+  }
+  EXPECT_GT(driver_.pageable_copies, 0U);
+}
+
+TEST_F(CudaOnAStandIn, AnyCallThatFailsLeavesNoCopyQueuedAtTheFence) {
+  const File block = must(scratch_.open().slice(0, 4096));
+  for (auto* countdown :
+       {&driver_.copies_until_failure, &driver_.records_until_failure, &driver_.waits_until_failure}) {
+    for (const auto& [file, calls] : {std::pair(block, 1), std::pair(scratch_.open(), 5)}) {
+      *countdown = calls;
+      EXPECT_TRUE(fails(engine_.load(file, *sink_), ErrorCode::Io, {"can't copy to the GPU", "refused"}));
+      EXPECT_EQ(driver_.queued_copies, 0U);
+    }
+  }
+  EXPECT_TRUE(engine_.load(scratch_.open(), *sink_));
+  EXPECT_TRUE(holds_file());
+}
+
+TEST_F(CudaOnAStandIn, WrongArgumentsAreNamed) {
+  EXPECT_TRUE(fails(make_cuda_sink(&address_, 1), ErrorCode::InvalidArgument, {"cudaMalloc"}));
+  EXPECT_TRUE(fails(make_cuda_sink(memory_ + 1, kSize), ErrorCode::OutOfRange, {"pass the end"}));
+  EXPECT_TRUE(
+      fails(make_cuda_sink(memory_, 1, CU_STREAM_PER_THREAD), ErrorCode::InvalidArgument, {"PerThread"}));
+}
+
+}  // namespace
+}  // namespace weightlift::testing

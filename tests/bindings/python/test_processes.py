@@ -1,0 +1,159 @@
+"""Threads, signals, forks and exits, each in an interpreter of its own.
+
+A load that must still be running has gigabytes to read, and is watched through the memory that it has filled.
+"""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import weightlift
+
+PRELUDE = "import os, signal, sys, threading, time, weightlift\npath = sys.argv[1]\n"
+
+
+def run(script, *arguments, status=0):
+    result = subprocess.run(
+        [sys.executable, "-c", PRELUDE + textwrap.dedent(script), *arguments],
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert (result.returncode, result.stderr) == (status, "")
+    return result.stdout
+
+
+@pytest.fixture
+def endless(tmp_path):
+    """6 GiB of holes, as one tensor."""
+    header = b'{"w": {"dtype": "U8", "shape": [%d], "data_offsets": [0, %d]}}' % (6 << 30, 6 << 30)
+    path = tmp_path / "holes.safetensors"
+    path.write_bytes(len(header).to_bytes(8, "little") + header)
+    os.truncate(path, path.stat().st_size + (6 << 30))
+    return path
+
+
+LOADS = [
+    "weightlift.numpy.load_file(path)",
+    "next(weightlift.iter_tensors(path, 'numpy'))",
+    "weightlift.read_into(path, __import__('mmap').mmap(-1, 6 << 30))",
+]
+UNTIL_UNDER_WAY = """
+def resident(): return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+def until_under_way():
+    while resident() < 200 << 20: time.sleep(0.001)
+"""
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_another_thread_runs_during_a_load_and_ctrl_c_cancels_it(endless, load):
+    script = f"""{UNTIL_UNDER_WAY}
+import resource
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
+threading.Thread(target=lambda: (until_under_way(), os.kill(os.getpid(), signal.SIGINT))).start()
+try:
+    {load}
+except KeyboardInterrupt:
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10)
+print(resident())"""
+    peak, afterwards = map(int, run(script, endless).split())
+    assert peak < 5 << 30
+    assert afterwards < 200 << 20
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_exiting_while_a_daemon_thread_loads(endless, load):
+    # The slow destructor lets the thread wake up in an interpreter that is shutting down.
+    script = f"""{UNTIL_UNDER_WAY}
+class Slow:
+    def __del__(self, sleep=time.sleep): sleep(0.2)
+sys.slow = Slow()
+threading.Thread(target=lambda: {load}, daemon=True).start()
+until_under_way()
+sys.exit(7)"""
+    run(script, endless, status=7)
+
+
+def test_exiting_with_a_generator_half_used(large):
+    assert (
+        run("tensors = weightlift.iter_tensors(path, 'numpy'); print(next(tensors)[0])", large)
+        == "layer.00\n"
+    )
+
+
+def test_a_forked_worker_loads_and_inherits(large):
+    script = """
+        import warnings; warnings.simplefilter("ignore", DeprecationWarning)  # For forking with threads.
+        handle = weightlift.safe_open(path, "numpy")
+        first = handle.get_tensor("layer.00")
+        stream = weightlift.iter_tensors(path, "numpy", budget_bytes=20 << 20)
+        streamed = next(stream)[1]
+        if os.fork() == 0:
+            assert (handle.get_tensor("layer.00") == first).all() and (streamed == first).all()
+            assert (weightlift.numpy.load_file(path)["layer.00"] == first).all()
+            try:
+                list(stream)
+            except RuntimeError as error:
+                print("parent process" in str(error))
+            sys.exit()
+        print(os.wait()[1], len(list(stream)))"""
+    assert run(script, large) == "True\n0 24\n"
+
+
+def test_threads_share_a_handle(large, large_arrays):
+    with weightlift.safe_open(large, "numpy") as file, ThreadPoolExecutor(8) as pool:
+        for name, array in zip(large_arrays, pool.map(file.get_tensor, large_arrays), strict=True):
+            assert np.array_equal(array, large_arrays[name])
+
+
+def test_handles_share_an_engine_that_goes_with_the_last(large):
+    script = """
+        import numpy
+        threads = lambda: len(os.listdir("/proc/self/task"))
+        before = threads()
+        handles = [weightlift.safe_open(path, "numpy") for _ in range(50)]
+        assert all(handle.get_tensor("layer.11.bias")[4] == 4 for handle in handles)
+        assert before < threads() < before + 40
+        del handles
+        while threads() > before: time.sleep(0.01)"""
+    run(script, large)
+
+
+def test_running_out_of_memory(endless):
+    script = """
+        import resource, numpy
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+        try:
+            weightlift.numpy.load_file(path)
+        except MemoryError as error:
+            print(error)"""
+    assert "can't allocate" in run(script, endless)
+
+
+def test_cuda_goes_through_the_sink(large):
+    stand_in = Path(__file__).parents[3] / "build/release/tests/stand_in/libcuda.so.1"
+    if not hasattr(weightlift._native.Engine, "load_to_cuda") or not stand_in.exists():
+        pytest.skip("it needs the CUDA toolkit, and the release preset's stand-in for the driver")
+    # The stand-in's device memory is the heap, so a CPU tensor can be laid over it.
+    script = """
+        import contextlib, ctypes, math, types, torch
+        driver = ctypes.CDLL(sys.argv[2], ctypes.RTLD_GLOBAL)
+        driver.cuCtxSetCurrent(None)
+        def empty(shape, dtype, device):
+            assert device == torch.device("cuda:0")
+            address, size = ctypes.c_uint64(), math.prod(shape) * dtype.itemsize
+            assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(size)) == 0
+            memory = (ctypes.c_char * size).from_address(address.value)
+            return torch.frombuffer(memory, dtype=dtype).view(shape)
+        expected = weightlift.torch.load_file(path)
+        torch.empty, torch.cuda.device = empty, contextlib.nullcontext
+        torch.cuda.current_stream = lambda: types.SimpleNamespace(cuda_stream=0, query=bool)
+        loaded = weightlift.torch.load_file(path, device="cuda")
+        print(sum(torch.equal(loaded[name], tensor) for name, tensor in expected.items()))"""
+    assert run(script, large, stand_in) == "25\n"

@@ -47,16 +47,20 @@ list(TRANSFORM cpp_runtime PREPEND -l)
 
 weightlift_add_library(core
   DESCRIPTION "${PROJECT_DESCRIPTION}"
-  SOURCES  # In the order that a byte travels.
-    base/errors.cpp base/unique_fd.cpp base/version.cpp
-    file/file.cpp file/open_file.cpp file/storage.cpp
-    memory/layout.cpp memory/buffer.cpp memory/shared_buffer.cpp memory/host_memory.cpp memory/destination.cpp
-    api/engine.cpp api/settings.cpp api/runtime.cpp api/small_load.cpp
-    schedule/job.cpp plan/batch.cpp schedule/gate.cpp file/direct_check.cpp memory/dma_buf.cpp
-    plan/plan.cpp schedule/lookahead.cpp file/cache_probe.cpp schedule/scheduler.cpp schedule/lifecycle.cpp memory/slots.cpp
-    base/doorbell.cpp queue/pool_queue.cpp ${uring_queue}
-    schedule/fallback.cpp schedule/delivery.cpp
-    schedule/load_status.cpp api/load.cpp fence/fence.cpp
+  SOURCES
+    base/doorbell.cpp base/errors.cpp base/poller.cpp base/vocabulary.cpp
+    fence/fence.cpp
+    file/blocking_read.cpp file/cache_probe.cpp file/direct_check.cpp file/file.cpp file/open_file.cpp
+    file/read_now.cpp file/storage.cpp
+    memory/buffer.cpp memory/destination.cpp memory/dma_buf.cpp memory/host_memory.cpp memory/layout.cpp
+    memory/prefault.cpp memory/shared_buffer.cpp memory/staging.cpp
+    plan/batch.cpp plan/plan.cpp
+    queue/pool_queue.cpp ${uring_queue}
+    schedule/arrivals.cpp schedule/delivery.cpp schedule/device.cpp schedule/device_set.cpp schedule/dma_buf_set.cpp
+    schedule/feed.cpp schedule/fork_guard.cpp schedule/gate.cpp schedule/job.cpp schedule/load_status.cpp
+    schedule/outcome.cpp schedule/reader.cpp schedule/scheduler.cpp schedule/shared_ring.cpp
+    schedule/sink_session.cpp schedule/source.cpp schedule/staging_loan.cpp schedule/transfer.cpp
+    api/engine.cpp api/load.cpp api/settings.cpp api/system_platform.cpp
   HEADERS
     buffer.h engine.h export.h fence.h file.h layout.h load.h observer.h options.h read.h report.h result.h sink.h
     unique_fd.h version.h weightlift.h

@@ -9,17 +9,14 @@ include(GoogleTest)
 set(CMAKE_UNITY_BUILD ON)  # Most of the time goes to the headers that the tests share.
 
 add_library(weightlift_test_support STATIC
-  simulation/drive_model.cpp support/fixtures.cpp support/ioctl_hook.cpp support/random_batch.cpp support/sandbox.cpp
-  simulation/simulator.cpp)
+  support/fixtures.cpp support/ioctl_hook.cpp support/random_batch.cpp support/sandbox.cpp)
 target_include_directories(weightlift_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/engine)
 target_compile_definitions(weightlift_test_support PUBLIC
   WEIGHTLIFT_SCRATCH="${CMAKE_CURRENT_BINARY_DIR}"
   $<$<BOOL:${WEIGHTLIFT_HAS_URING}>:WEIGHTLIFT_HAS_URING>
   $<$<BOOL:${WEIGHTLIFT_ANDROID_POLICY}>:WEIGHTLIFT_ANDROID_POLICY>)
-# Tests name only the fields that they care about. Optimising them costs more time than it saves, and UBSan would
-# double the time that they take to compile.
-target_compile_options(weightlift_test_support PUBLIC
-  -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1> -fno-sanitize=undefined)
+# Tests name only the fields that they care about. Optimising them costs more time than it saves.
+target_compile_options(weightlift_test_support PUBLIC -Wno-missing-field-initializers $<$<CONFIG:Release>:-O1>)
 target_link_libraries(weightlift_test_support PUBLIC weightlift::core weightlift_fmt GTest::gtest_main)
 
 function(weightlift_add_gtest name)
@@ -29,10 +26,17 @@ function(weightlift_add_gtest name)
 endfunction()
 
 add_library(core_tests OBJECT
-  memory/buffer_test.cpp api/callback_test.cpp schedule/defaults_test.cpp memory/dma_buf_test.cpp api/engine_test.cpp fence/fence_test.cpp file/file_test.cpp
-  api/load_test.cpp file/page_cache_test.cpp plan/plan_test.cpp system/sandbox_test.cpp schedule/scheduler_test.cpp memory/shared_buffer_test.cpp
-  simulation/simulation_test.cpp fence/sync_file_test.cpp fence/waiting_test.cpp)
+  api/callback_test.cpp api/engine_test.cpp api/load_test.cpp api/resources_test.cpp
+  fence/fence_test.cpp fence/sync_file_test.cpp fence/waiting_test.cpp
+  file/file_test.cpp file/page_cache_test.cpp
+  memory/buffer_test.cpp memory/dma_buf_test.cpp memory/shared_buffer_test.cpp
+  system/sandbox_test.cpp
+  plan/plan_test.cpp
+  schedule/defaults_test.cpp schedule/scheduler_test.cpp
+  simulation/drive_model.cpp simulation/imaginary_file.cpp simulation/simulated_storage.cpp
+  simulation/simulation_test.cpp simulation/simulator.cpp simulation/world.cpp)
 target_link_libraries(core_tests PUBLIC weightlift_test_support)
+set_target_properties(core_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 13)  # Those on the public API, and the rest.
 weightlift_add_gtest(core_test $<TARGET_OBJECTS:core_tests>)
 
 # For system/vm/run.sh and system/cross/run.sh.
@@ -46,14 +50,16 @@ endif()
 
 if(NOT WEIGHTLIFT_ANDROID_POLICY)
   weightlift_add_gtest(reliability_test
-    system/filesystems_test.cpp system/mount.cpp system/process_test.cpp system/soak_test.cpp)
+    system/call_hooks.cpp system/contention_test.cpp system/filesystems_test.cpp system/mount.cpp
+    system/process_test.cpp system/soak_test.cpp)
+  target_link_options(reliability_test PRIVATE LINKER:--wrap=pread64,--wrap=io_uring_submit,--wrap=getpid,--wrap=poll)
   find_package(PkgConfig QUIET)
   if(PkgConfig_FOUND)
     pkg_check_modules(FUSE3 QUIET IMPORTED_TARGET fuse3)
   endif()
   if(FUSE3_FOUND)
     target_sources(reliability_test PRIVATE system/faulty_fuse.cpp system/fuse_test.cpp)
-    target_link_libraries(reliability_test PRIVATE PkgConfig::FUSE3 -Wl,--wrap=pread64)
+    target_link_libraries(reliability_test PRIVATE PkgConfig::FUSE3)
   else()
     add_test(NAME Fuse COMMAND ${CMAKE_COMMAND} -E echo "Skipped: it needs libfuse3-dev")
     set_tests_properties(Fuse PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)

@@ -1,9 +1,138 @@
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <future>
+#include <optional>
+
 #include <weightlift/engine.h>
 
-#include "api/runtime.h"
+#include "api/settings.h"
+#include "api/system_platform.h"
 #include "base/access.h"
+#include "base/thread.h"
+#include "memory/buffer_part.h"
+#include "schedule/scheduler.h"
 
 namespace weightlift {
+namespace detail {
+
+// What an Engine points to: the thread that runs the scheduler.
+//
+// That thread makes, uses and closes the ring. The kernel ties a ring's reads to the thread that submitted
+// them, and fails buffered ones when it exits, so no caller's thread may ever be that one.
+class Runtime {
+ public:
+  Runtime(Queue queue, const Limits& limits) : queue_(queue), limits_(limits) {}
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  ~Runtime() {
+    stopping_.store(true);
+    doorbell_.ring();
+    if (thread_) pthread_join(*thread_, nullptr);
+  }
+
+  // Starts the thread, and waits until it has set the scheduler up.
+  Result<void> start() {
+    std::future<Result<void>> set_up = set_up_.get_future();
+    pthread_t thread{};
+    if (const int error = start_thread<&Runtime::run>(thread, *this)) return cannot_start_thread(error);
+    thread_ = thread;
+    return set_up.get();
+  }
+
+  Queue queue() const { return queue_; }
+  const Scheduler& scheduler() const { return *scheduler_; }
+
+  // A forked child has none of the threads, and its locks may be held for good.
+  bool in_child() const { return getpid() != owner_; }
+
+ private:
+  void run() {
+    // Only set-up can throw: once it serves, the scheduler deals with its own allocations.
+    const Result<void> ready = without_throwing([this] { return set_up(); });
+    set_up_.set_value(ready);
+    if (ready) serve();
+    scheduler_.reset();
+    platform_.reset();
+  }
+
+  Result<void> set_up() {
+    std::unique_ptr<ReadQueue> ring;
+    std::string why_no_ring;
+    if (queue_ != Queue::Pool) {
+      auto made = make_uring_queue(limits_.depth, doorbell_);
+      if (made) {
+        ring = std::move(*made);
+      } else if (queue_ == Queue::Auto) {
+        why_no_ring = fmt::format(FMT_COMPILE("Used the pread pool, because {}."), made.error().message());
+      } else {
+        return make_error(made.error().code(), made.error().system_errno(),
+                          FMT_COMPILE("{}; or use the auto or pool queue"), made.error().message());
+      }
+    }
+    platform_.emplace(std::move(ring), queue_ != Queue::Uring, doorbell_);
+    auto staging = platform_->make_staging(limits_.staging_bytes, limits_.chunk_bytes);
+    if (!staging) return staging.error();
+    scheduler_.emplace(limits_, *platform_, doorbell_, std::move(*staging), std::move(why_no_ring));
+    return {};
+  }
+
+  void serve() {
+    for (; !stopping_.load(); scheduler_->wait()) scheduler_->step();
+    scheduler_->shut_down();
+    for (scheduler_->step(); scheduler_->has_jobs(); scheduler_->step()) scheduler_->wait();
+  }
+
+  pid_t owner_ = getpid();
+  Queue queue_;
+  Limits limits_;
+  Doorbell doorbell_;
+  std::optional<SystemPlatform> platform_;
+  std::optional<Scheduler> scheduler_;
+  std::promise<Result<void>> set_up_;
+  std::optional<pthread_t> thread_;
+  std::atomic<bool> stopping_ = false;
+};
+
+namespace {
+
+// Does a blocking load with one pread on the calling thread, if it is small and cached: then waking another
+// thread would take longer than the copy. Empty if it isn't, or if anything at all goes wrong. The scheduler
+// then does it over, or finds the right error.
+std::optional<Report> try_small_load(const Runtime& runtime, const File& file, const Destination& destination,
+                                     const LoadOptions& options) {
+  constexpr uint64_t kLargest = 1 << 20;
+  const Time start = std::chrono::steady_clock::now();
+  const uint64_t size = file.size();
+  if (size == 0 || size > kLargest || options.cache != Cache::Auto || options.observer != nullptr) return {};
+  if (runtime.queue() == Queue::Uring || runtime.in_child() || !Job::check(options)) return {};
+  if (!options.wait_for.empty() || Access::dma_buf(destination)) return {};
+  const Access::Place place = Access::place(destination);
+  const auto& buffer = Access::part(destination);
+  if (place.memory == nullptr || !fits(place.offset, size, place.size)) return {};
+  if (buffer && buffer->memory->lost_in_fork()) return {};
+
+  // A file with no direct I/O goes to the scheduler too, which reports that.
+  const OpenFile& open = *Access::open_file(file);
+  const uint64_t base = Access::base(file);
+  if (open.own.direct < 0 || !is_surely_cached(open, base, base + size)) return {};
+  const ssize_t count = pread(open.own.buffered, place.memory + place.offset, static_cast<size_t>(size),
+                              static_cast<off_t>(base));
+  if (count != static_cast<ssize_t>(size)) return {};
+
+  Report report;
+  report.bytes = report.bytes_buffered = report.bytes_read = size;
+  report.queue = Queue::Pool;
+  if (const std::string& why = runtime.scheduler().why_no_ring(); !why.empty())
+    report.fallbacks.push_back(why);
+  report.seconds = report.block_seconds = seconds_between(start, std::chrono::steady_clock::now());
+  return report;
+}
+
+}  // namespace
+}  // namespace detail
 
 using detail::without_throwing;
 
@@ -23,15 +152,18 @@ Engine::~Engine() {
 }
 
 Result<Engine> Engine::create(const Options& options) noexcept {
-  const Result<detail::Settings> settings = detail::Settings::from(options, detail::usable_cores());
-  if (!settings) return settings.error();
-  auto runtime = without_throwing([&] { return detail::Runtime::start(options.queue, *settings); });
-  if (!runtime) return runtime.error();
-  return Engine(std::move(*runtime));
+  const Result<detail::Limits> limits = detail::limits_for(options, detail::usable_cores());
+  if (!limits) return limits.error();
+  return without_throwing([&]() -> Result<Engine> {
+    auto runtime = std::make_unique<detail::Runtime>(options.queue, *limits);
+    if (auto started = runtime->start(); !started) return started.error();
+    return Engine(std::move(runtime));
+  });
 }
 
 Result<Load> Engine::submit(const std::vector<Read>& reads, const LoadOptions& options) noexcept {
-  auto job = without_throwing([&] { return runtime_->submit(reads, options); });
+  if (runtime_->in_child()) return detail::forked();
+  auto job = without_throwing([&] { return runtime_->scheduler().submit(reads, options); });
   if (!job) return job.error();
   return detail::Access::make<Load>(std::move(*job));
 }
@@ -39,7 +171,8 @@ Result<Load> Engine::submit(const std::vector<Read>& reads, const LoadOptions& o
 Result<Report> Engine::load(const File& file, const Destination& destination,
                             const LoadOptions& options) noexcept {
   return without_throwing([&]() -> Result<Report> {
-    if (auto report = runtime_->try_small_load(file, destination, options)) return std::move(*report);
+    if (auto report = detail::try_small_load(*runtime_, file, destination, options))
+      return std::move(*report);
     const Result<Load> load = submit({Read{file, 0, file.size(), destination}}, options);
     if (!load) return load.error();
     return load->wait();

@@ -6,7 +6,7 @@
 namespace weightlift {
 namespace {
 
-bool in_child(const detail::Job& job) { return job.status->fence()->in_child(); }
+bool in_child(detail::Job& job) { return job.status().fence()->in_child(); }
 
 }  // namespace
 
@@ -26,14 +26,14 @@ Load::~Load() {
     [[maybe_unused]] const detail::Job* abandoned = job_.release();
     return;
   }
-  if (fence().state() == FenceState::Active) cancel();
+  cancel();
   fence().wait();
 }
 
 Result<Report> Load::wait() const noexcept {
   if (in_child(*job_)) return detail::forked();
   fence().wait();
-  return detail::without_throwing([this] { return job_->status->outcome(); });
+  return detail::without_throwing([this] { return job_->status().outcome(); });
 }
 
 bool Load::wait_for(std::chrono::milliseconds timeout) const noexcept {
@@ -41,22 +41,15 @@ bool Load::wait_for(std::chrono::milliseconds timeout) const noexcept {
 }
 
 Next Load::next(std::chrono::milliseconds timeout) noexcept {
-  if (in_child(*job_)) return {};
-  const Next found = job_->status->next(timeout);
-  if (found.kind == Next::Kind::Ready && !job_->batch.parts.empty()) job_->batch.parts[found.index].reset();
-  return found;
+  return in_child(*job_) ? Next{} : job_->status().next(timeout);
 }
 
-Progress Load::progress() const noexcept { return in_child(*job_) ? Progress{} : job_->status->progress(); }
+Progress Load::progress() const noexcept { return in_child(*job_) ? Progress{} : job_->status().progress(); }
 
 void Load::cancel() noexcept {
-  if (in_child(*job_)) return;
-  job_->cancel_requested.store(true);
-  for (const auto& weak : job_->doorbells) {
-    if (const auto doorbell = weak.lock()) doorbell->ring();
-  }
+  if (!in_child(*job_)) job_->status().cancel();
 }
 
-Fence Load::fence() const noexcept { return detail::Access::make<Fence>(job_->status->fence()); }
+Fence Load::fence() const noexcept { return detail::Access::make<Fence>(job_->status().fence()); }
 
 }  // namespace weightlift

@@ -12,11 +12,11 @@ namespace {
 
 // A chunk is one huge page. Small reads need the depth to keep a drive busy, while large ones are held to
 // 2 ms of a 14 GB/s drive: whatever is in flight stands before an urgent read and before a cancel.
-constexpr Settings kDefaults{.chunk_bytes = 2 << 20,
-                             .depth = 64,
-                             .threads = 16,
-                             .staging_bytes = 32 << 20,
-                             .bytes_in_flight = 32 << 20};
+constexpr Limits kDefaults{.chunk_bytes = 2 << 20,
+                           .depth = 64,
+                           .threads = 16,
+                           .staging_bytes = 32 << 20,
+                           .bytes_in_flight = 32 << 20};
 
 Error out_of_range(const char* option, uint64_t value, const char* remedy) {
   return make_error(ErrorCode::InvalidArgument, 0, FMT_COMPILE("{} is {}: use {}, or 0 for the default"),
@@ -37,38 +37,38 @@ Result<void> check(const Options& options) {
 
 }  // namespace
 
-Result<Settings> Settings::from(const Options& options, uint32_t cores) {
+Result<Limits> limits_for(const Options& options, uint32_t cores) {
   if (auto checked = check(options); !checked) return checked.error();
-  Settings settings = kDefaults;
-  if (options.threads != 0) settings.threads = options.threads;
-  settings.cores = std::min(settings.threads, cores);
+  Limits limits = kDefaults;
+  if (options.threads != 0) limits.threads = options.threads;
+  limits.cores = std::min(limits.threads, cores);
 
   if (options.chunk_bytes != 0) {
-    settings.chunk_bytes = options.chunk_bytes;
+    limits.chunk_bytes = options.chunk_bytes;
   } else if (options.staging_bytes != 0) {  // Let the chunk shrink to suit a small budget.
     const auto half = static_cast<size_t>(align_down(options.staging_bytes / 2, kBlockBytes));
-    settings.chunk_bytes = std::clamp<size_t>(half, kBlockBytes, settings.chunk_bytes);
+    limits.chunk_bytes = std::clamp<size_t>(half, kBlockBytes, limits.chunk_bytes);
   }
-  const size_t two_chunks = 2 * settings.chunk_bytes;
-  settings.staging_bytes =
-      options.staging_bytes != 0 ? options.staging_bytes : std::max(settings.staging_bytes, two_chunks);
-  if (settings.staging_bytes < two_chunks)
+  const size_t two_chunks = 2 * limits.chunk_bytes;
+  limits.staging_bytes =
+      options.staging_bytes != 0 ? options.staging_bytes : std::max(limits.staging_bytes, two_chunks);
+  if (limits.staging_bytes < two_chunks)
     return out_of_range("staging_bytes", options.staging_bytes, "at least two chunks");
 
-  if (options.depth != 0) settings.depth = options.depth;
-  settings.bytes_in_flight =
-      options.depth != 0 ? UINT64_MAX : std::max<uint64_t>(settings.bytes_in_flight, two_chunks);
+  if (options.depth != 0) limits.depth = options.depth;
+  limits.bytes_in_flight =
+      options.depth != 0 ? UINT64_MAX : std::max<uint64_t>(limits.bytes_in_flight, two_chunks);
   // Smaller chunks are still in the CPU's cache when they are copied, but can't keep many cores copying.
-  if (options.chunk_bytes == 0 && settings.cores <= 8) settings.staged_chunk_bytes = 1 << 20;
-  if (options.chunk_bytes == 0) settings.joined_copy_bytes = 4 * settings.chunk_bytes;
+  if (options.chunk_bytes == 0 && limits.cores <= 8) limits.staged_chunk_bytes = 1 << 20;
+  if (options.chunk_bytes == 0) limits.joined_copy_bytes = 4 * limits.chunk_bytes;
   // Only half of a load's slots are read into at once: a virtual drive may complete all that it has
   // together, and would idle while that is copied.
   if (options.depth == 0) {
-    const uint64_t slots = settings.staging_bytes / settings.chunk_bytes;
-    settings.staged_bytes_in_flight = std::max<uint64_t>(slots * 3 / 8, 1) *
-                                      std::min<uint64_t>(settings.staged_chunk_bytes, settings.chunk_bytes);
+    const size_t slots = limits.staging_bytes / limits.chunk_bytes;
+    limits.staged_bytes_in_flight = std::max<uint64_t>(largest_share(slots) / 2, 1) *
+                                    std::min<uint64_t>(limits.staged_chunk_bytes, limits.chunk_bytes);
   }
-  return settings;
+  return limits;
 }
 
 // Not hardware_concurrency(), which opens a file and ignores the affinity mask.

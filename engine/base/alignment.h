@@ -1,11 +1,15 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
 
 namespace weightlift::detail {
 
 // The smallest block that is read directly. Many drives allow 512, but f2fs then buffers in silence.
 inline constexpr uint64_t kBlockBytes = 4096;
+
+inline uint64_t page_bytes() { return static_cast<uint64_t>(sysconf(_SC_PAGESIZE)); }
 
 // `alignment` is a power of two.
 constexpr uint64_t align_down(uint64_t value, uint64_t alignment) { return value & ~(alignment - 1); }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cerrno>
+#include <utility>
 
 namespace weightlift::detail {
 
@@ -22,12 +23,12 @@ void Doorbell::ring() {
   }
 }
 
-void Doorbell::wait(int fd, std::optional<std::chrono::milliseconds> timeout) {
+bool Doorbell::wait(int fd, std::optional<std::chrono::milliseconds> timeout) {
   std::array<pollfd, 2> watched{{{}, {fd, POLLIN, 0}}};
-  wait(std::span(watched).first(fd >= 0 ? 2 : 1), timeout);
+  return wait(std::span(watched).first(fd >= 0 ? 2 : 1), timeout);
 }
 
-void Doorbell::wait(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout) {
+bool Doorbell::wait(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout) {
   std::unique_lock lock(mutex_);
   if (watched.size() > 1 && !event_ && enable_polling() != 0) {
     timeout = std::chrono::milliseconds(1);
@@ -47,7 +48,7 @@ void Doorbell::wait(std::span<pollfd> watched, std::optional<std::chrono::millis
   } else if (timeout->count() > 0) {
     rung_changed_.wait_for(lock, *timeout, [this] { return rung_; });
   }
-  rung_ = false;
+  return std::exchange(rung_, false);
 }
 
 bool Doorbell::poll_with(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout) {

@@ -22,9 +22,10 @@ class Doorbell {
   void ring();
 
   // Returns after a ring or `timeout`, when `fd` is readable (if it isn't negative), or for no reason.
-  void wait(int fd, std::optional<std::chrono::milliseconds> timeout);
-  // The same for many. The first entry is the doorbell's own, and is overwritten.
-  void wait(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout);
+  // True if it has been rung since the last wait.
+  bool wait(int fd, std::optional<std::chrono::milliseconds> timeout);
+  // As above, for several descriptors. The first entry is kept for the doorbell, and is overwritten.
+  bool wait(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout);
 
  private:
   bool poll_with(std::span<pollfd> watched, std::optional<std::chrono::milliseconds> timeout);

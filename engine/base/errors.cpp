@@ -3,26 +3,7 @@
 #include <cerrno>
 #include <cstring>
 
-namespace weightlift {
-
-Error::Error(ErrorCode code, std::string_view message, int system_errno) noexcept
-    : code_(code), system_errno_(system_errno) {
-  try {
-    message_ = std::make_shared<const std::string>(message);
-  } catch (const std::exception&) {
-    message_ = nullptr;
-  }
-}
-
-Error::Error(const Error&) noexcept = default;
-Error& Error::operator=(const Error&) noexcept = default;
-Error::Error(Error&&) noexcept = default;
-Error& Error::operator=(Error&&) noexcept = default;
-Error::~Error() = default;
-
-const char* Error::message() const noexcept { return message_ ? message_->c_str() : "out of memory"; }
-
-namespace detail {
+namespace weightlift::detail {
 
 const char* describe(int error) noexcept {
   return std::strerror(error);  // NOLINT(concurrency-mt-unsafe): safe in glibc, bionic and musl.
@@ -47,5 +28,4 @@ Error bad_alignment(uint64_t alignment) noexcept {
                     alignment);
 }
 
-}  // namespace detail
-}  // namespace weightlift
+}  // namespace weightlift::detail

@@ -15,7 +15,7 @@ class Mailbox {
   explicit Mailbox(Doorbell& doorbell) : doorbell_(doorbell) {}
 
   void post(T& item) {
-    // Ringing under the lock means that once the item is taken, the engine may be destroyed.
+    // Once the item is taken the doorbell may be destroyed, so it is rung before the lock is released.
     const std::lock_guard lock(mutex_);
     items_.push(item);
     doorbell_.ring();
@@ -24,6 +24,18 @@ class Mailbox {
   Fifo<T> take() {
     const std::lock_guard lock(mutex_);
     return std::exchange(items_, {});
+  }
+
+  // The first item, or null.
+  T* take_one() {
+    const std::lock_guard lock(mutex_);
+    return items_.pop();
+  }
+
+  // Removes `item` if it is still here. It must not be in a queue that take() has returned.
+  void withdraw(T& item) {
+    const std::lock_guard lock(mutex_);
+    items_.withdraw(item);
   }
 
  private:

@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "base/fifo.h"
+#include "base/priority.h"
 #include "base/thread.h"
 
 namespace weightlift::detail {
 
-// Calls `work` for each item, on threads that start when they are first needed. One thread posts.
+// Calls `work` for each item, the highest priority first, on threads that start when they are needed. All
+// its methods are for one owning thread.
 template <typename T>
 class ThreadPool {
  public:
@@ -21,19 +23,12 @@ class ThreadPool {
   }
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() { stop_threads(); }
 
-  ~ThreadPool() {
-    {
-      const std::lock_guard lock(mutex_);
-      stopping_ = true;
-    }
-    changed_.notify_all();
-    for (const pthread_t thread : threads_) pthread_join(thread, nullptr);
-  }
-
-  void post(T& item) {
+  void post(T& item, Priority priority = Priority::Normal) {
+    posted_lately_ = true;
     std::unique_lock lock(mutex_);
-    if (items_.size() + busy_ >= threads_.size() && threads_.size() < max_threads_) {
+    if (unfinished_ >= threads_.size() && threads_.size() < max_threads_) {
       pthread_t thread{};
       if (start_thread<&ThreadPool::serve>(thread, *this) == 0) threads_.push_back(thread);
     }
@@ -42,33 +37,73 @@ class ThreadPool {
       work_(item);
       return;
     }
-    items_.push(item);
+    waiting_[priority].push(item);
+    ++unfinished_;
     lock.unlock();
     changed_.notify_one();
   }
 
+  // Takes back an item that was posted with `priority`, or returns false if a thread has taken it.
+  bool withdraw(T& item, Priority priority) {
+    const std::lock_guard lock(mutex_);
+    if (!waiting_[priority].withdraw(item)) return false;
+    --unfinished_;
+    return true;
+  }
+
+  // Ends the threads if they have had no work since the last call. Returns whether any remain.
+  bool release_if_idle() {
+    std::unique_lock lock(mutex_);
+    const bool idle = !std::exchange(posted_lately_, false) && unfinished_ == 0;
+    lock.unlock();
+    if (idle) stop_threads();
+    return !threads_.empty();
+  }
+
  private:
+  void stop_threads() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    changed_.notify_all();
+    for (const pthread_t thread : threads_) pthread_join(thread, nullptr);
+    threads_.clear();
+    stopping_ = false;
+  }
+
+  T* next_item() {
+    for (Fifo<T>& items : waiting_) {
+      if (T* item = items.pop()) return item;
+    }
+    return nullptr;
+  }
+
   void serve() {
     std::unique_lock lock(mutex_);
     while (true) {
-      changed_.wait(lock, [this] { return stopping_ || !items_.empty(); });
-      T* item = items_.pop();
-      if (item == nullptr) return;
-      ++busy_;
-      lock.unlock();
-      work_(*item);
-      lock.lock();
-      --busy_;
+      if (T* item = next_item()) {
+        lock.unlock();
+        work_(*item);
+        lock.lock();
+        --unfinished_;
+      } else if (stopping_) {
+        return;
+      } else {
+        changed_.wait(lock);
+      }
     }
   }
 
   size_t max_threads_;
   std::function<void(T&)> work_;
   std::vector<pthread_t> threads_;
-  std::mutex mutex_;
+  bool posted_lately_ = false;
+
+  std::mutex mutex_;  // For the rest.
   std::condition_variable changed_;
-  Fifo<T> items_;
-  size_t busy_ = 0;
+  ByPriority<Fifo<T>> waiting_;
+  size_t unfinished_ = 0;  // Items that wait, or that a thread is working on.
   bool stopping_ = false;
 };
 

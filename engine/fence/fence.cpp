@@ -4,12 +4,14 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
 
 #include <weightlift/fence.h>
 
+#include "base/clock.h"
 #include "base/errors.h"
 #include "fence/fence_source.h"
 
@@ -23,9 +25,10 @@ class AdoptedFence final : public FenceSource {
   explicit AdoptedFence(UniqueFd fd) : fd_(std::move(fd)) {}
 
   FenceState wait(std::chrono::milliseconds timeout) override {
-    const Clock::time_point deadline = deadline_after(timeout);
+    const Time deadline = deadline_after(timeout);
     while (state_.load() == FenceState::Active) {
-      const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+      const auto left =
+          std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now()).count();
       pollfd watched{fd_.get(), POLLIN, 0};
       const int ready = poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
       if ((ready < 0 && errno != EINTR) || (watched.revents & POLLNVAL) != 0) return FenceState::Unknown;
@@ -33,7 +36,7 @@ class AdoptedFence final : public FenceSource {
         FenceState active = FenceState::Active;
         state_.compare_exchange_strong(active,
                                        failed(watched.revents) ? FenceState::Error : FenceState::Signaled);
-      } else if (ready == 0 && Clock::now() >= deadline) {
+      } else if (ready == 0 && std::chrono::steady_clock::now() >= deadline) {
         break;
       }
     }
@@ -100,17 +103,17 @@ void LocalFence::signal(bool success) {
   state_.store(success ? FenceState::Signaled : FenceState::Error);
   if (waiter_) signal_sockets(state_.load());
   ended_.notify_all();
-  for (const auto& weak : std::exchange(doorbells_, {})) {
-    if (const auto doorbell = weak.lock()) doorbell->ring();
-  }
+  while (FenceListener* listener = listeners_.pop()) listener->mailbox->post(*listener);
 }
 
-void LocalFence::ring_at_end(const std::shared_ptr<Doorbell>& doorbell) {
-  if (in_child()) return;
+void LocalFence::listen(FenceListener& listener) {
   const std::lock_guard lock(mutex_);
-  if (state_.load() != FenceState::Active) return;
-  std::erase_if(doorbells_, [&](const auto& weak) { return weak.expired() || weak.lock() == doorbell; });
-  doorbells_.push_back(doorbell);
+  state_.load() == FenceState::Active ? listeners_.push(listener) : listener.mailbox->post(listener);
+}
+
+void LocalFence::stop_listening(FenceListener& listener) {
+  const std::lock_guard lock(mutex_);
+  state_.load() == FenceState::Active ? listeners_.remove(listener) : listener.mailbox->withdraw(listener);
 }
 
 void LocalFence::signal_sockets(FenceState state) const {

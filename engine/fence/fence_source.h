@@ -2,37 +2,36 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
-#include <vector>
 
 #include <weightlift/fence.h>
 
-#include "base/doorbell.h"
+#include "base/fifo.h"
+#include "base/mailbox.h"
 
 namespace weightlift::detail {
 
-using Clock = std::chrono::steady_clock;
+// Asks to be told when a fence ends: the fence then posts it to `mailbox`.
+struct FenceListener : Linked<FenceListener> {
+  Mailbox<FenceListener>* mailbox = nullptr;
+};
 
-// When a time-out that starts now ends. The longest become a century, which doesn't overflow the clock.
-inline Clock::time_point deadline_after(std::chrono::milliseconds timeout) {
-  return Clock::now() +
-         std::clamp<std::chrono::milliseconds>(timeout, {}, std::chrono::hours(24 * 365 * 100));
-}
-
-// What lies behind a Fence.
+// What a Fence points to.
 class FenceSource {
  public:
   virtual ~FenceSource() = default;
   virtual FenceState wait(std::chrono::milliseconds timeout) = 0;
   virtual Result<int> fd() = 0;
 
-  // For waiting on many at once: a fence either rings the doorbell when it ends, or has a descriptor to poll.
-  virtual void ring_at_end(const std::shared_ptr<Doorbell>& /*doorbell*/) {}
+  // For waiting on many fences at once. One that has a descriptor to poll gives it; the rest take listeners.
   virtual int fd_to_poll() const { return -1; }
+  // Posts the listener once, when the fence ends, or at once if it has.
+  virtual void listen(FenceListener& /*listener*/) {}
+  // Afterwards the listener is neither with the fence nor in its mailbox.
+  virtual void stop_listening(FenceListener& /*listener*/) {}
 
   // The errno that a driver gave as the cause of an error, or 0.
   virtual int driver_error() const { return 0; }
@@ -50,7 +49,8 @@ class LocalFence final : public FenceSource {
 
   FenceState wait(std::chrono::milliseconds timeout) override;
   Result<int> fd() override;
-  void ring_at_end(const std::shared_ptr<Doorbell>& doorbell) override;
+  void listen(FenceListener& listener) override;
+  void stop_listening(FenceListener& listener) override;
 
   // In a forked child nobody will signal, and the mutex may be locked for good.
   bool in_child() const { return getpid() != owner_; }
@@ -64,7 +64,7 @@ class LocalFence final : public FenceSource {
   std::condition_variable ended_;
   UniqueFd waiter_;
   UniqueFd signaller_;
-  std::vector<std::weak_ptr<Doorbell>> doorbells_;
+  Fifo<FenceListener> listeners_;
 };
 
 }  // namespace weightlift::detail

@@ -9,131 +9,156 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <vector>
 
 #include "base/alignment.h"
+#include "base/kernel.h"
 #include "file/open_file.h"
 
 namespace weightlift::detail {
 namespace {
 
-// Looking at every page of a chunk would cost a tenth as much as copying it.
-constexpr uint64_t kSamples = 3;
-constexpr uint64_t kMostPagesSeenWhole = 32;
-// Each miss is a seek on a rotating disk, so after a few, only one chunk in 33 is asked about.
-constexpr uint32_t kLongestBackOff = 5;
+// Asks mincore, which unlike cachestat also works on old kernels, on overlayfs and in an Android app.
+class MincoreProbe final : public CacheProbe {
+ public:
+  // The mapping is address space only: no page is ever touched through it.
+  MincoreProbe(int fd, uint64_t begin, uint64_t end) : mapped_from_(align_down(begin, page_)) {
+    if (end - mapped_from_ > SIZE_MAX / 16) return;  // A 32-bit process needs its address space.
+    mapped_bytes_ = static_cast<size_t>(end - mapped_from_);
+    void* mapping =
+        mmap(nullptr, mapped_bytes_, PROT_NONE, MAP_PRIVATE, fd, static_cast<off_t>(mapped_from_));
+    if (mapping != MAP_FAILED) mapping_ = static_cast<std::byte*>(mapping);
+  }
+  MincoreProbe(const MincoreProbe&) = delete;
+  MincoreProbe& operator=(const MincoreProbe&) = delete;
+  ~MincoreProbe() override {
+    if (is_mapped()) munmap(mapping_, mapped_bytes_);
+  }
 
-// Address space only: no page is ever touched through it.
-std::byte* map(int fd, uint64_t offset, size_t size) {
-  void* mapping = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE, fd, static_cast<off_t>(offset));
-  return mapping == MAP_FAILED ? nullptr : static_cast<std::byte*>(mapping);
+  bool is_mapped() const { return mapping_ != nullptr; }
+
+  bool is_cached(uint64_t begin, uint64_t end) override {
+    const uint64_t first = (begin - mapped_from_) / page_;
+    const uint64_t pages = (end - 1 - mapped_from_) / page_ - first + 1;
+    if (pages <= kMostPagesSeenWhole) return all_resident(first, pages);
+    for (uint64_t sample = 0; sample < kSamples; ++sample) {
+      if (!all_resident(first + (pages - 1) * sample / (kSamples - 1), 1)) return false;
+    }
+    return true;
+  }
+
+ private:
+  // Looking at every page of a chunk would cost a tenth as much as copying it.
+  static constexpr uint64_t kSamples = 3;
+  static constexpr uint64_t kMostPagesSeenWhole = 32;
+
+  bool all_resident(uint64_t first_page, uint64_t pages) const {
+    std::array<unsigned char, kMostPagesSeenWhole> states{};
+    return is_mapped() &&
+           mincore(mapping_ + first_page * page_, static_cast<size_t>(pages * page_), states.data()) == 0 &&
+           std::all_of(states.data(), states.data() + pages,
+                       [](unsigned state) { return (state & 1U) != 0; });
+  }
+
+  uint64_t page_ = page_bytes();
+  uint64_t mapped_from_;
+  size_t mapped_bytes_ = 0;
+  std::byte* mapping_ = nullptr;
+};
+
+// Of a file that the process neither owns nor may write, mincore says that every page is cached. That shows
+// on a page far past the end of the file.
+bool mincore_is_honest(const OpenFile& file, int fd) {
+  const uint64_t beyond = file.size + (1 << 30);
+  MincoreProbe probe(fd, beyond, beyond + 1);
+  return probe.is_mapped() && !probe.is_cached(beyond, beyond + 1);
 }
 
-bool all_resident(std::byte* start, uint64_t pages, uint64_t page_bytes) {
-  std::array<unsigned char, kMostPagesSeenWhole> states{};
-  return mincore(start, static_cast<size_t>(pages * page_bytes), states.data()) == 0 &&
-         std::all_of(states.data(), states.data() + pages, [](unsigned state) { return (state & 1U) != 0; });
-}
+// Asks with RWF_NOWAIT reads of one byte, which always tell the truth, but fetch each page that they miss.
+class NoWaitProbe final : public CacheProbe {
+ public:
+  NoWaitProbe(const OpenFile& file, int fd) : file_(file), fd_(fd) {}
+
+  bool is_cached(uint64_t begin, uint64_t end) override {
+    // A file that isn't read directly has readahead on, so that a miss would fetch far more than a page.
+    if (file_.own.direct < 0 || file_.direct_refusal() != 0) return false;
+    if (to_skip_ > 0) {
+      --to_skip_;
+      return false;
+    }
+    if (reads_without_waiting(begin + (end - begin) / 2) && reads_without_waiting(begin) &&
+        reads_without_waiting(end - 1)) {
+      misses_ = 0;
+      return true;
+    }
+    to_skip_ = 1U << std::min(misses_++, kLongestBackOff);
+    return false;
+  }
+
+  bool fetched_pages() const override { return !fetched_.empty(); }
+
+  void drop_fetched_pages() override {
+    const uint64_t unit = std::max(page_bytes(), file_.block);
+    for (const uint64_t offset : fetched_) {
+      char byte = 0;
+      if (pread(fd_, &byte, 1, static_cast<off_t>(offset)) != 1) continue;
+      posix_fadvise(fd_, static_cast<off_t>(align_down(offset, unit)), static_cast<off_t>(unit),
+                    POSIX_FADV_DONTNEED);
+    }
+    fetched_.clear();
+  }
+
+ private:
+  // Each miss is a seek on a rotating disk, so after a few, only one chunk in 33 is asked about.
+  static constexpr uint32_t kLongestBackOff = 5;
+
+  bool reads_without_waiting([[maybe_unused]] uint64_t offset) {
+#if defined(RWF_NOWAIT) && !defined(WEIGHTLIFT_ANDROID_POLICY)
+    char byte = 0;
+    const iovec one_byte{&byte, 1};
+    // A fast drive can answer before the call returns, so see also whether this thread has read any block.
+    rusage before{};
+    rusage after{};
+    getrusage(RUSAGE_THREAD, &before);
+    const ssize_t count = preadv2(fd_, &one_byte, 1, static_cast<off_t>(offset), RWF_NOWAIT);
+    const bool must_wait = count < 0 && errno == EAGAIN;
+    getrusage(RUSAGE_THREAD, &after);
+    if (!must_wait && after.ru_inblock == before.ru_inblock) return count == 1;
+    fetched_.push_back(offset);
+#endif
+    return false;
+  }
+
+  const OpenFile& file_;
+  int fd_;
+  std::vector<uint64_t> fetched_;
+  uint32_t misses_ = 0;
+  uint32_t to_skip_ = 0;
+};
 
 }  // namespace
 
-CacheProbe::CacheProbe(const OpenFile& file, int fd, uint64_t begin, uint64_t end)
-    : file_(file),
-      fd_(fd),
-      page_(static_cast<uint64_t>(sysconf(_SC_PAGESIZE))),
-      mapped_from_(align_down(begin, page_)) {
-  if (end - mapped_from_ > SIZE_MAX / 16) return;  // A 32-bit process needs its address space.
-  mapped_bytes_ = static_cast<size_t>(end - mapped_from_);
-  mapping_ = map(fd, mapped_from_, mapped_bytes_);
+std::unique_ptr<CacheProbe> CacheProbe::open(const OpenFile& file, int fd, uint64_t begin, uint64_t end) {
+  if (mincore_is_honest(file, fd)) {
+    auto probe = std::make_unique<MincoreProbe>(fd, begin, end);
+    if (probe->is_mapped()) return probe;
+  }
+  return std::make_unique<NoWaitProbe>(file, fd);
 }
 
-CacheProbe::~CacheProbe() {
-  if (mapping_ != nullptr) munmap(mapping_, mapped_bytes_);
-}
-
-bool CacheProbe::is_surely_cached(uint64_t begin, uint64_t end) {
-  return mapping_ != nullptr && honest_.value_or(true) && mincore_has(begin, end) && mincore_is_honest();
-}
-
-bool CacheProbe::is_surely_cached_now(const OpenFile& file, uint64_t begin, uint64_t end) {
+bool is_surely_cached(const OpenFile& file, uint64_t begin, uint64_t end) {
+  const int fd = file.own.buffered;
 #ifndef WEIGHTLIFT_ANDROID_POLICY
-  // cachestat (Linux 6.5) is one call where mincore needs six. Only its yes is trusted: on overlayfs it sees
-  // nothing.
-  constexpr long kCachestat = 451;  // On every architecture but Alpha and MIPS, where it fails.
+  // cachestat is one call where mincore needs six. Only its yes is trusted: on overlayfs it sees nothing.
   const std::array<uint64_t, 2> range{begin, end - begin};
   std::array<uint64_t, 5> counts{};
-  const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-  if (syscall(kCachestat, file.own.buffered, range.data(), counts.data(), 0) == 0 &&
+  const uint64_t page = page_bytes();
+  if (syscall(kernel::kCachestat, fd, range.data(), counts.data(), 0) == 0 &&
       counts[0] == (end - 1) / page - begin / page + 1) {
     return true;
   }
 #endif
-  return CacheProbe(file, file.own.buffered, begin, end).is_surely_cached(begin, end);
-}
-
-bool CacheProbe::is_cached(uint64_t begin, uint64_t end) {
-  if (is_surely_cached(begin, end)) return true;
-  if (mapping_ != nullptr && honest_.value_or(true)) return false;
-  if (file_.own.direct < 0 || file_.direct_refusal() != 0) return false;  // Readahead is on.
-  if (to_skip_ > 0) {
-    --to_skip_;
-    return false;
-  }
-  if (reads_without_waiting(begin + (end - begin) / 2) && reads_without_waiting(begin) &&
-      reads_without_waiting(end - 1)) {
-    misses_ = 0;
-    return true;
-  }
-  to_skip_ = 1U << std::min(misses_++, kLongestBackOff);
-  return false;
-}
-
-void CacheProbe::drop_fetched_pages() {
-  for (const uint64_t offset : fetched_) {
-    char byte = 0;
-    if (pread(fd_, &byte, 1, static_cast<off_t>(offset)) != 1) continue;
-    const uint64_t unit = std::max(page_, file_.block);
-    posix_fadvise(fd_, static_cast<off_t>(align_down(offset, unit)), static_cast<off_t>(unit),
-                  POSIX_FADV_DONTNEED);
-  }
-  fetched_.clear();
-}
-
-bool CacheProbe::mincore_has(uint64_t begin, uint64_t end) const {
-  const uint64_t first = (begin - mapped_from_) / page_;
-  const uint64_t pages = (end - 1 - mapped_from_) / page_ - first + 1;
-  if (pages <= kMostPagesSeenWhole) return all_resident(mapping_ + first * page_, pages, page_);
-  for (uint64_t sample = 0; sample < kSamples; ++sample) {
-    if (!all_resident(mapping_ + (first + (pages - 1) * sample / (kSamples - 1)) * page_, 1, page_))
-      return false;
-  }
-  return true;
-}
-
-// A page far past the end of the file can't be cached.
-bool CacheProbe::mincore_is_honest() {
-  if (!honest_) {
-    std::byte* beyond = map(fd_, align_up(file_.size, page_) + (1 << 30), static_cast<size_t>(page_));
-    honest_ = beyond != nullptr && !all_resident(beyond, 1, page_);
-    if (beyond != nullptr) munmap(beyond, static_cast<size_t>(page_));
-  }
-  return *honest_;
-}
-
-bool CacheProbe::reads_without_waiting([[maybe_unused]] uint64_t offset) {
-#if defined(RWF_NOWAIT) && !defined(WEIGHTLIFT_ANDROID_POLICY)
-  char byte = 0;
-  const iovec one_byte{&byte, 1};
-  // A fast drive can answer before the call returns, so see also whether this thread has read any block.
-  rusage before{};
-  rusage after{};
-  getrusage(RUSAGE_THREAD, &before);
-  const ssize_t count = preadv2(fd_, &one_byte, 1, static_cast<off_t>(offset), RWF_NOWAIT);
-  const bool must_wait = count < 0 && errno == EAGAIN;
-  getrusage(RUSAGE_THREAD, &after);
-  if (!must_wait && after.ru_inblock == before.ru_inblock) return count == 1;
-  fetched_.push_back(offset);
-#endif
-  return false;
+  return MincoreProbe(fd, begin, end).is_cached(begin, end) && mincore_is_honest(file, fd);
 }
 
 }  // namespace weightlift::detail

@@ -5,6 +5,7 @@
 #include "base/access.h"
 #include "base/errors.h"
 #include "file/open_file.h"
+#include "file/read_now.h"
 
 namespace weightlift {
 
@@ -77,6 +78,15 @@ Result<File> File::slice(uint64_t offset, uint64_t length) const noexcept {
         length, offset, offset + length < offset ? "overflow 64 bits, and go" : "go", name(), size_);
   }
   return File(file_, base_ + offset, length);
+}
+
+Result<void> File::read(uint64_t offset, void* data, size_t size) const noexcept {
+  if (const Result<File> range = slice(offset, size); !range) return range.error();
+  if (size == 0) return {};
+  if (data == nullptr)
+    return Error(ErrorCode::InvalidArgument, "the destination is a null pointer: allocate it first");
+  return without_throwing(
+      [&] { return detail::read_now(*file_, base_ + offset, {static_cast<std::byte*>(data), size}); });
 }
 
 const char* File::name() const noexcept { return file_->name.c_str(); }

@@ -50,14 +50,14 @@ Result<void> check_type(const std::string& name, mode_t mode) {
   return unusable(name, EINVAL, "neither a regular file nor a block device: name one of those");
 }
 
-// Never waits, as opening a FIFO that has just taken the file's place would.
+// Opens with O_NONBLOCK, or the call would hang if a FIFO had just taken the file's place.
 UniqueFd open_for_reading(const std::string& path, int flags) {
   flags |= O_RDONLY | O_CLOEXEC | O_NOCTTY;
   const auto open_with = [&](int all) {
     return UniqueFd(static_cast<int>(TEMP_FAILURE_RETRY(::open(path.c_str(), all))));
   };
   UniqueFd fd = open_with(flags | O_NONBLOCK);
-  // Only a regular file under a lease says this, and that is worth the wait.
+  // Only a regular file that is under a lease gives EWOULDBLOCK, and it is worth waiting for.
   if (!fd && errno == EWOULDBLOCK) return open_with(flags);
   if (fd) fcntl(fd.get(), F_SETFL, flags);  // With O_NONBLOCK, io_uring may answer EAGAIN instead of reading.
   return fd;
@@ -155,7 +155,8 @@ Result<void> OpenFile::inspect(int fd) {
   struct stat status{};
   if (TEMP_FAILURE_RETRY(fstat(fd, &status)) != 0) return cannot_open(name, errno);
   if (auto checked = check_type(name, status.st_mode); !checked) return checked;
-  device_ = status.st_dev;
+  filesystem_ = status.st_dev;
+  device = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_dev;
   inode_ = status.st_ino;
   size = static_cast<uint64_t>(status.st_size);
   if (S_ISBLK(status.st_mode) && ioctl(fd, BLKGETSIZE64, &size) != 0) return cannot_open(name, errno);
@@ -164,7 +165,8 @@ Result<void> OpenFile::inspect(int fd) {
   block = storage.block;
   if (storage.why_no_direct != nullptr) why_no_direct = storage.why_no_direct;
   is_fuse = storage.is_fuse;
-  direct_in_doubt.store(is_fuse || storage.may_hide_fuse);
+  may_be_fuse = is_fuse || storage.may_hide_fuse;
+  direct_in_doubt.store(may_be_fuse);
   return {};
 }
 
@@ -172,7 +174,7 @@ Result<void> OpenFile::inspect(int fd) {
 UniqueFd OpenFile::reopen(const std::string& path, int flags) const {
   UniqueFd fd = open_for_reading(path, flags);
   struct stat status{};
-  if (fd && (TEMP_FAILURE_RETRY(fstat(fd.get(), &status)) != 0 || status.st_dev != device_ ||
+  if (fd && (TEMP_FAILURE_RETRY(fstat(fd.get(), &status)) != 0 || status.st_dev != filesystem_ ||
              status.st_ino != inode_)) {
     fd = {};
     errno = ESTALE;  // The name now means another file.

@@ -18,7 +18,7 @@
 namespace weightlift::detail {
 namespace {
 
-// Older headers lack some of these.
+// The magic numbers of statfs, some of which older headers lack.
 enum class Filesystem : uint32_t {
   Other = 0,
   Btrfs = 0x9123683e,
@@ -58,7 +58,7 @@ bool is_compressed_at(int fd, uint64_t offset) {
              FIEMAP_EXTENT_ENCODED;
 }
 
-// Often only a model's header is, and then the rest is still worth reading directly.
+// Often only a model's header is compressed, and then the rest is still worth reading directly.
 bool is_mostly_compressed(int fd, uint64_t size) {
   constexpr uint64_t kSamples = 7;
   uint64_t compressed = 0;

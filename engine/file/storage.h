@@ -14,12 +14,13 @@ struct Storage {
   static Storage examine(int fd, const struct stat& status);
 
   uint64_t block = 0;
-  // A clause with the remedy, if they would be refused, or would pass through the page cache in silence.
+  // Set if direct reads would be refused, or would pass through the page cache in silence. It is a clause
+  // with the cause and the remedy.
   const char* why_no_direct = nullptr;
-  // Or can't be told from it. There a direct read may report success and write nothing, and io_uring makes
-  // its submitter wait for the daemon.
+  // True on FUSE, and when the filesystem can't be identified. On FUSE a direct read may report success and
+  // write nothing, and io_uring makes its submitter wait for the daemon.
   bool is_fuse = false;
-  // It is overlayfs, which may hide FUSE, and no drive beneath has named its alignment.
+  // True on overlayfs when no drive beneath it has named an alignment, so that FUSE may lie beneath.
   bool may_hide_fuse = false;
 };
 

@@ -6,7 +6,7 @@
 #include "base/access.h"
 #include "base/alignment.h"
 #include "base/errors.h"
-#include "memory/host_memory.h"
+#include "memory/buffer_part.h"
 
 namespace weightlift {
 

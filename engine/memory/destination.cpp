@@ -1,7 +1,7 @@
 #include <weightlift/read.h>
 
 #include "base/access.h"
-#include "memory/host_memory.h"
+#include "memory/buffer_part.h"
 
 namespace weightlift {
 

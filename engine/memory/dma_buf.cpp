@@ -9,11 +9,11 @@
 #include "base/errors.h"
 
 namespace weightlift::detail {
-namespace {
 
-// For reading too, which drops the CPU's stale cache lines: a write to part of one would otherwise put old
-// bytes over what a device has written beside it.
-Result<void> sync_dma_buf(int fd, uint64_t edge) {
+// The sync is for reading too, which drops the CPU's stale cache lines: a write to part of one would
+// otherwise put old bytes over what a device has written beside it.
+Result<void> sync_dma_buf(int fd, DmaBufSync sync) {
+  const uint64_t edge = sync == DmaBufSync::Start ? DMA_BUF_SYNC_START : DMA_BUF_SYNC_END;
   dma_buf_sync request{.flags = edge | DMA_BUF_SYNC_RW};
   while (ioctl(fd, DMA_BUF_IOCTL_SYNC, &request) != 0) {
     const int error = errno;
@@ -26,10 +26,8 @@ Result<void> sync_dma_buf(int fd, uint64_t edge) {
   return {};
 }
 
-}  // namespace
-
-// A dma-buf calls a sync with no direction invalid, and other files don't know the call. Its filesystem would
-// tell too, but only since Linux 5.3.
+// A dma-buf answers a sync that has no direction with EINVAL, while other files don't know the call at all.
+// fstatfs would identify it too, but only since Linux 5.3.
 Result<uint64_t> identify_dma_buf(int fd) {
   dma_buf_sync no_direction{};
   const int error = ioctl(fd, DMA_BUF_IOCTL_SYNC, &no_direction) == 0 ? EINVAL : errno;
@@ -43,17 +41,6 @@ Result<uint64_t> identify_dma_buf(int fd) {
   return make_error(ErrorCode::InvalidArgument, error,
                     FMT_COMPILE("descriptor {} is not {}: pass one that a driver or a heap has exported"), fd,
                     error == EBADF ? "open" : "a dma-buf");
-}
-
-Result<void> Bracket::open() {
-  Result<void> started = sync_dma_buf(fd, DMA_BUF_SYNC_START);
-  is_open = started.ok();
-  return started;
-}
-
-Result<void> Bracket::close() {
-  is_open = false;
-  return sync_dma_buf(fd, DMA_BUF_SYNC_END);
 }
 
 }  // namespace weightlift::detail

@@ -1,29 +1,19 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include <weightlift/result.h>
 
 namespace weightlift::detail {
 
-// Fails unless `fd` is a dma-buf. The number is the same for all its descriptors, and before Linux 5.3 for
-// all dma-bufs.
+// A number that is equal for all descriptors of one dma-buf, or an error if `fd` is no dma-buf. Before Linux
+// 5.3 all dma-bufs give one number.
 Result<uint64_t> identify_dma_buf(int fd);
 
-// One load's CPU access to one dma-buf. The sync call covers the whole buffer, so there is only one, and no
-// read is reported before it is closed. Opening and closing may block.
-struct Bracket {
-  Result<void> open();
-  Result<void> close();
+// The CPU may write to a dma-buf only between a Start and an End, each of which covers the whole buffer.
+enum class DmaBufSync { Start, End };
 
-  Bracket* next = nullptr;
-  int fd = -1;
-  uint64_t identity = 0;
-  bool is_open = false;
-  uint64_t missing = 0;  // How many bytes have yet to arrive.
-  std::vector<size_t> reads{};
-};
+// May block, until the devices that use the dma-buf are done with it.
+Result<void> sync_dma_buf(int fd, DmaBufSync sync);
 
 }  // namespace weightlift::detail

@@ -19,8 +19,6 @@ constexpr uint64_t kHugePageBytes = 2 << 20;
 
 }  // namespace
 
-uint64_t page_bytes() { return static_cast<uint64_t>(sysconf(_SC_PAGESIZE)); }
-
 Error cannot_allocate(uint64_t size) {
   return make_error(ErrorCode::OutOfResources, ENOMEM,
                     FMT_COMPILE("can't allocate {} bytes: free some memory, or load a smaller part"), size);
@@ -50,7 +48,7 @@ Result<std::shared_ptr<HostMemory>> HostMemory::allocate(uint64_t size, uint64_t
   memory->mapped_bytes_ = kept;
   if (lead > 0) munmap(mapping, lead);
   munmap(memory->data_ + kept, slack - lead);
-  madvise(memory->data_, kept, MADV_HUGEPAGE);  // Without them it is only slower.
+  madvise(memory->data_, kept, MADV_HUGEPAGE);  // A refusal only makes loads slower.
   return memory;
 }
 
@@ -72,7 +70,7 @@ Result<std::shared_ptr<HostMemory>> HostMemory::map(Kind kind, int mapped, uint6
   memory->handle_ = std::move(handle);
   memory->data_ = static_cast<std::byte*>(mapping);
   memory->mapped_bytes_ = length;
-  if (kind == Kind::Memfd) madvise(mapping, length, MADV_HUGEPAGE);  // Few systems allow them here.
+  if (kind == Kind::Memfd) madvise(mapping, length, MADV_HUGEPAGE);  // Few systems give a memfd huge pages.
   return memory;
 }
 
@@ -109,20 +107,6 @@ void HostMemory::show_to_children() {
 bool HostMemory::lost_in_fork() const {
   const pid_t hider = hidden_by_.load();
   return hider != 0 && hider != getpid();
-}
-
-bool is_resident(std::byte* data) {
-  unsigned char state = 0;
-  return mincore(data - address_of(data) % page_bytes(), 1, &state) == 0 && (state & 1U) != 0;
-}
-
-void prefault(std::byte* data, size_t size) {
-  constexpr int kPopulateWrite =
-      23;  // MADV_POPULATE_WRITE, from Linux 5.14: one call, not a fault for each page.
-  const auto lead = static_cast<size_t>(address_of(data) % page_bytes());
-  if (madvise(data - lead, size + lead, kPopulateWrite) == 0 || madvise(nullptr, 0, kPopulateWrite) == 0)
-    return;
-  for (size_t at = 0; at < size; at += kBlockBytes) data[at] = {};
 }
 
 }  // namespace weightlift::detail

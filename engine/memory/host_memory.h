@@ -20,7 +20,7 @@ class HostMemory {
   enum class Kind {
     Private,
     Memfd,
-    DmaBuf,   // Mapped itself, so the kernel can't pin it.
+    DmaBuf,   // Mapped through its own descriptor. The kernel can't pin such memory for a direct read.
     Udmabuf,  // Mapped through its memfd.
   };
 
@@ -40,7 +40,7 @@ class HostMemory {
   Kind kind() const { return kind_; }
   int fd() const { return handle_.get(); }
 
-  // Gives the whole pages within a range back to the system, unless others may be using them.
+  // Gives the whole pages within a range back to the system. It does nothing for the heap or shared memory.
   void discard(std::byte* data, size_t size) const;
 
   // A fork during a direct read can corrupt private memory, so it is kept from children between these two
@@ -63,29 +63,6 @@ class HostMemory {
   std::atomic<pid_t> hidden_by_ = 0;
 };
 
-uint64_t page_bytes();
 Error cannot_allocate(uint64_t size);
-
-// Whether the page at `data` has been faulted in. False if the kernel won't say.
-bool is_resident(std::byte* data);
-
-// Faults in memory that is about to be overwritten, and may overwrite it.
-void prefault(std::byte* data, size_t size);
-
-// What lies behind a Buffer.
-struct BufferPart {
-  BufferPart(std::shared_ptr<HostMemory> whole, std::byte* start, size_t length)
-      : memory(std::move(whole)), data(start), size(length) {}
-  BufferPart(const BufferPart&) = delete;
-  BufferPart& operator=(const BufferPart&) = delete;
-  ~BufferPart() {
-    if (owns_pages) memory->discard(data, size);
-  }
-
-  std::shared_ptr<HostMemory> memory;
-  std::byte* data;
-  size_t size;
-  bool owns_pages = false;  // Set for the pieces of a split, which may go long before the allocation does.
-};
 
 }  // namespace weightlift::detail

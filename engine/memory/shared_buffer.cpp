@@ -19,8 +19,8 @@
 #include "base/access.h"
 #include "base/alignment.h"
 #include "base/errors.h"
+#include "memory/buffer_part.h"
 #include "memory/dma_buf.h"
-#include "memory/host_memory.h"
 
 namespace weightlift {
 

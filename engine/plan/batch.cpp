@@ -7,12 +7,12 @@
 #include "base/access.h"
 #include "base/alignment.h"
 #include "base/errors.h"
-#include "memory/host_memory.h"
 
 namespace weightlift::detail {
 namespace {
 
-// Staging beats reading into small pages only once copies have later reads to overlap with.
+// Staging beats reading into small pages only in a load that is long enough to copy some chunks while it
+// reads others.
 constexpr uint64_t kFewestBytesWorthStaging = 16 << 20;
 
 // Gives each distinct key the next number.
@@ -67,11 +67,6 @@ Result<Span> to_span(const Read& read) {
   if (place.sink == nullptr && place.memory == nullptr) {
     return Error(ErrorCode::InvalidArgument, "the destination is a null pointer: allocate it first");
   }
-  const auto& buffer = Access::part(read.destination);
-  if (buffer && buffer->memory->lost_in_fork()) {
-    return Error(ErrorCode::Forked,
-                 "the parent process was loading into this buffer at the fork: make a new one");
-  }
   return Span{.offset = Access::base(read.file) + read.offset,
               .bytes = bytes,
               .row_bytes = reach == bytes ? bytes : read.length,
@@ -81,28 +76,21 @@ Result<Span> to_span(const Read& read) {
               .sink_offset = place.offset};
 }
 
-// Takes spans of one read each, whose `first_member` is the read's index. Says which to read in place, and
-// gives each dma-buf its bracket.
+// For spans that hold one read each. Says which to read in place, and lists the dma-bufs.
 void describe_memory(Batch& batch, const std::vector<Read>& reads, bool stage_unknown_memory) {
   Numbering dma_bufs;
   for (Span& span : batch.spans) {
-    const Destination& destination = reads[span.first_member].destination;
+    const Destination& destination = reads[span.read].destination;
     const MemoryHint hint = Access::hint(destination);
     span.in_place = hint == MemoryHint::HugePages || (hint == MemoryHint::Unknown && !stage_unknown_memory);
 
     const std::optional<int> fd = Access::dma_buf(destination);
     if (!fd) continue;
-    span.bracket = static_cast<uint32_t>(dma_bufs.number(static_cast<uint64_t>(*fd)));
-    if (*span.bracket == batch.brackets.size()) batch.brackets.push_back({.fd = *fd});
-    batch.brackets[*span.bracket].missing += span.bytes;
-    batch.brackets[*span.bracket].reads.push_back(span.first_member);
+    span.dma_buf = static_cast<uint32_t>(dma_bufs.number(static_cast<uint64_t>(*fd)));
+    if (*span.dma_buf == batch.dma_bufs.size()) batch.dma_bufs.push_back({.fd = *fd});
+    batch.dma_bufs[*span.dma_buf].bytes += span.bytes;
+    batch.dma_bufs[*span.dma_buf].reads.push_back(span.read);
   }
-}
-
-void hold(Batch& batch, size_t read, const std::shared_ptr<BufferPart>& part) {
-  if (batch.memories.empty() || batch.memories.back() != part->memory) batch.memories.push_back(part->memory);
-  batch.parts.resize(batch.read_count);
-  batch.parts[read] = part;
 }
 
 // Where the span starts in its sink, or in memory.
@@ -112,12 +100,12 @@ uint64_t target(const Span& span) {
 
 bool adjoins(const Span& before, const Span& after) {
   return before.source == after.source && before.sink == after.sink && before.in_place == after.in_place &&
-         before.bracket == after.bracket && !before.strided() && !after.strided() &&
+         before.dma_buf == after.dma_buf && !before.strided() && !after.strided() &&
          before.offset + before.bytes == after.offset && target(before) + before.bytes == target(after);
 }
 
-// Takes spans of one read each, whose `first_member` is the read's index, and joins those that adjoin. An
-// observer is told which read its bytes belong to, so for it they stay apart.
+// For spans that hold one read each. Joins those that adjoin, and lists each one's members. An observer is
+// told which read its bytes belong to, so the spans of an observed load stay apart.
 void join_spans(Batch& batch, const std::vector<Read>& reads, bool observed) {
   batch.members.reserve(batch.spans.size());
   size_t joined = 0;
@@ -130,9 +118,7 @@ void join_spans(Batch& batch, const std::vector<Read>& reads, bool observed) {
       batch.spans[joined] = span;
       batch.spans[joined++].first_member = batch.members.size();
     }
-    const size_t read = span.first_member;
-    batch.members.push_back(
-        {read, Access::base(reads[read].file), batch.spans[joined - 1].bytes, span.bytes});
+    batch.members.push_back({span.read, Access::base(reads[span.read].file), batch.spans[joined - 1].bytes});
   }
   batch.spans.resize(joined);
 }
@@ -166,6 +152,11 @@ Result<void> check_no_overlap(const Batch& batch) {
 
 }  // namespace
 
+Error error_in_read(const Error& error, size_t index, size_t read_count) {
+  return read_count == 1 ? error
+                         : make_error(error.code(), 0, FMT_COMPILE("read {}: {}"), index, error.message());
+}
+
 Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& options) {
   Batch batch;
   batch.read_count = reads.size();
@@ -175,10 +166,7 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
   for (size_t index = 0; index < reads.size(); ++index) {
     const Read& read = reads[index];
     Result<Span> span = to_span(read);
-    if (!span) {
-      if (reads.size() == 1) return span.error();
-      return make_error(span.error().code(), 0, FMT_COMPILE("read {}: {}"), index, span.error().message());
-    }
+    if (!span) return error_in_read(span.error(), index, reads.size());
     if (span->sink != nullptr && sinks.number(address_of(span->sink)) == batch.sinks.size()) {
       batch.sinks.push_back(span->sink);
     }
@@ -188,11 +176,11 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
     }
     const auto& file = Access::open_file(read.file);
     span->source = files.number(address_of(file.get()));
-    if (span->source == batch.files.size()) batch.files.push_back(file);
-
-    const auto& buffer = Access::part(read.destination);
-    if (buffer) hold(batch, index, buffer);
-    span->first_member = index;
+    if (span->source == batch.files.size()) batch.files.push_back({file});
+    BatchFile& source = batch.files[span->source];
+    source.begin = std::min(source.begin, span->offset);
+    source.end = std::max(source.end, span->end());
+    span->read = index;
     batch.bytes += span->bytes;
     batch.spans.push_back(*span);
   }
@@ -200,7 +188,7 @@ Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& opt
   describe_memory(batch, reads, options.cache == Cache::Auto && batch.bytes >= kFewestBytesWorthStaging);
   if (options.order == Order::File) {
     std::sort(batch.spans.begin(), batch.spans.end(), [](const Span& a, const Span& b) {
-      return std::tie(a.source, a.offset, a.first_member) < std::tie(b.source, b.offset, b.first_member);
+      return std::tie(a.source, a.offset, a.read) < std::tie(b.source, b.offset, b.read);
     });
   }
   join_spans(batch, reads, options.observer != nullptr);

@@ -1,44 +1,85 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include <weightlift/options.h>
 #include <weightlift/read.h>
 
-#include "memory/dma_buf.h"
-#include "memory/host_memory.h"
-#include "plan/span.h"
-
 namespace weightlift::detail {
+
+// Evenly spaced rows of one file, packed into one destination: a read, or several that adjoin both in the
+// file and in the destination. Never empty. A "position" counts packed bytes; an "offset" is in the whole
+// file, whatever window the caller used.
+struct Span {
+  size_t source = 0;  // Which of the batch's files.
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+  uint64_t row_bytes = 0;  // For a single range, this and the stride equal `bytes`.
+  uint64_t stride = 0;
+
+  std::byte* memory = nullptr;  // Null for a sink.
+  Sink* sink = nullptr;
+  uint64_t sink_offset = 0;
+  bool in_place = true;               // Whether direct reads into its memory are worth trying.
+  std::optional<uint32_t> dma_buf{};  // Which of the batch's dma-bufs it lies in, if any.
+
+  size_t read = 0;          // The index of its first read, in the caller's list.
+  size_t first_member = 0;  // Where its reads start in Batch::members.
+
+  bool strided() const { return row_bytes != bytes; }
+
+  uint64_t offset_at(uint64_t position) const {
+    return offset + position / row_bytes * stride + position % row_bytes;
+  }
+  // The offset just after the last byte that comes before `position`.
+  uint64_t end_at(uint64_t position) const { return offset_at(position - 1) + 1; }
+  uint64_t end() const { return end_at(bytes); }
+
+  // How many of the bytes lie before `limit`, which is at least `offset`.
+  uint64_t position_at(uint64_t limit) const {
+    const uint64_t distance = limit - offset;
+    return std::min(bytes, distance / stride * row_bytes + std::min(distance % stride, row_bytes));
+  }
+  // The position at which the row that holds `position` ends.
+  uint64_t row_end(uint64_t position) const { return position - position % row_bytes + row_bytes; }
+};
 
 // One of the caller's reads, as part of a span.
 struct Member {
-  size_t read = 0;       // Its index in the caller's list.
-  uint64_t base = 0;     // Where its File starts in the whole file.
-  uint64_t end = 0;      // The position in the span at which it ends.
-  uint64_t missing = 0;  // How many of its bytes have yet to arrive.
+  size_t read = 0;    // Its index in the caller's list.
+  uint64_t base = 0;  // Where its File starts in the whole file.
+  uint64_t end = 0;   // The position in the span at which it ends.
 };
 
-// The caller's reads, checked and put in the order in which they will be started.
+// A file of a batch, and the part of it that the batch reads.
+struct BatchFile {
+  std::shared_ptr<OpenFile> file;
+  uint64_t begin = UINT64_MAX;  // Its spans lie between these offsets.
+  uint64_t end = 0;
+};
+
+// A dma-buf of a batch, and what the batch puts into it.
+struct BatchDmaBuf {
+  int fd = -1;
+  uint64_t bytes = 0;
+  std::vector<size_t> reads{};
+};
+
+// The caller's reads, checked and put in the order in which they will be started. It never changes once it is
+// made, so any thread may read it.
 struct Batch {
   static Result<Batch> from(const std::vector<Read>& reads, const LoadOptions& options);
 
-  // Counts the positions [begin, end) of a span as delivered, and calls `complete` with the index of each
-  // read that this finishes.
-  template <typename Complete>
-  void deliver(size_t span, uint64_t begin, uint64_t end, const Complete& complete) {
-    Member* first = members.data() + spans[span].first_member;
-    Member* last = members.data() + (span + 1 < spans.size() ? spans[span + 1].first_member : members.size());
-    Member* member = std::partition_point(first, last, [&](const Member& m) { return m.end <= begin; });
-    for (; begin < end; ++member) {
-      const uint64_t stop = std::min(end, member->end);
-      member->missing -= stop - begin;
-      if (member->missing == 0) complete(member->read);
-      begin = stop;
-    }
+  // The reads that make up a span, by position.
+  std::span<const Member> members_of(size_t span) const {
+    const size_t end = span + 1 < spans.size() ? spans[span + 1].first_member : members.size();
+    return {members.data() + spans[span].first_member, members.data() + end};
   }
 
   std::vector<Span> spans;
@@ -48,13 +89,12 @@ struct Batch {
   uint64_t bytes = 0;
 
   // In the order that the reads first name them.
-  std::vector<std::shared_ptr<OpenFile>> files;
+  std::vector<BatchFile> files;
   std::vector<Sink*> sinks;
-  std::vector<Bracket> brackets;
-  std::vector<std::shared_ptr<HostMemory>> memories;  // Of the buffers.
-
-  // By read, if any is into a buffer. The scheduler never looks: the handle drops each as it names the read.
-  std::vector<std::shared_ptr<BufferPart>> parts;
+  std::vector<BatchDmaBuf> dma_bufs;
 };
+
+// `error` as the caller should see it: with the read's index, if there are several.
+Error error_in_read(const Error& error, size_t index, size_t read_count);
 
 }  // namespace weightlift::detail

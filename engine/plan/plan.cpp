@@ -24,8 +24,7 @@ Stretch straight_stretch(const Span& span, uint64_t position, bool direct, const
 
 }  // namespace
 
-Plan::Plan(std::span<const Span> spans, Order order, uint64_t chunk_bytes, uint64_t staged_bytes)
-    : spans_(spans), chunk_bytes_(chunk_bytes), staged_bytes_(std::min(staged_bytes, chunk_bytes)) {
+Plan::Plan(std::span<const Span> spans, Order order) : spans_(spans) {
   for (size_t i = 0; i < spans.size(); ++i) {
     const Span& span = spans[i];
     // A run is read by offset, so in the caller's order it can only grow forwards.
@@ -38,10 +37,10 @@ Plan::Plan(std::span<const Span> spans, Order order, uint64_t chunk_bytes, uint6
   }
 }
 
-Chunk Plan::next(const Routes& routes) {
+Chunk Plan::next(const Routes& routes, ChunkSizes sizes) {
   const uint64_t start = first_cursor()->offset;
   Chunk chunk{.source = next_source(), .pieces = {}, .wanted_begin = start, .wanted_end = start};
-  uint64_t limit = align_down(start, routes.direct ? routes.block : kBlockBytes) + chunk_bytes_;
+  uint64_t limit = align_down(start, routes.direct ? routes.block : kBlockBytes) + sizes.most;
 
   if (routes.direct && routes.buffered_edges) {
     const Stretch body{align_up(runs_[run_].begin, routes.block), align_down(runs_[run_].end, routes.block)};
@@ -50,7 +49,7 @@ Chunk Plan::next(const Routes& routes) {
   }
   if (chunk.edge || !routes.direct) chunk.route = Route::Buffered;
 
-  gather(chunk, limit, routes);
+  gather(chunk, limit, routes, sizes);
   route(chunk, routes);
   if (first_cursor() == nullptr) ++run_;
   return chunk;
@@ -82,16 +81,16 @@ const Plan::Cursor* Plan::first_cursor() {
 }
 
 // Adds pieces until `limit`, a wide gap, or a stretch that deserves a chunk of its own.
-void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes) {
+void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes, ChunkSizes sizes) {
   while (const Cursor* cursor = first_cursor()) {
     const Span& span = spans_[cursor->span];
     const Stretch stretch = straight_stretch(span, cursor->position, chunk.route != Route::Buffered, routes);
     if (stretch.size() >= kShortestStretch) {
       if (chunk.pieces.empty() && stretch.begin == cursor->offset) {
-        if (chunk.route != Route::Buffered && stretch.size() > chunk_bytes_) {
+        if (chunk.route != Route::Buffered && stretch.size() > sizes.most) {
           // End where a huge page does, so that no two threads fault in the same one.
-          limit = std::min(limit, stretch.begin + chunk_bytes_ -
-                                      address_of(span.memory + cursor->position) % chunk_bytes_);
+          limit = std::min(
+              limit, stretch.begin + sizes.most - address_of(span.memory + cursor->position) % sizes.most);
         }
         // Leave no remainder so short that it would be staged along with the tail.
         if (limit < stretch.end && limit >= stretch.begin + 2 * std::max(kShortestStretch, routes.block)) {
@@ -102,8 +101,8 @@ void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes) {
       limit = std::min(limit, stretch.begin);
     }
     if (chunk.route != Route::Buffered) {
-      limit = std::min(limit,
-                       align_down(chunk.wanted_begin, routes.block) + align_up(staged_bytes_, routes.block));
+      limit = std::min(limit, align_down(chunk.wanted_begin, routes.block) +
+                                  align_up(std::min(sizes.staged, sizes.most), routes.block));
     }
     if (cursor->offset >= limit || cursor->offset > chunk.wanted_end + kWidestGap) return;
     // Small rows that lie close are taken together, so a million of them make one piece for each chunk.

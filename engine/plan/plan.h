@@ -9,7 +9,7 @@
 #include <weightlift/options.h>
 
 #include "base/alignment.h"
-#include "plan/span.h"
+#include "plan/batch.h"
 
 namespace weightlift::detail {
 
@@ -26,6 +26,12 @@ struct Routes {
   bool in_place = true;
   bool buffered_edges = true;    // Otherwise heads and tails are padded to whole blocks and staged.
   bool into_destination = true;  // Otherwise every byte passes through staging memory.
+};
+
+// How large a chunk may be.
+struct ChunkSizes {
+  uint64_t most = 0;             // A multiple of the file's block, if the file is read directly.
+  uint64_t staged = UINT64_MAX;  // A staged chunk is held to about this many bytes too.
 };
 
 // The positions [begin, end) of a span.
@@ -64,14 +70,13 @@ class Plan {
   // A shorter stretch is cheaper to copy along with its neighbours than to read on its own.
   static constexpr uint64_t kShortestStretch = 64 << 10;
 
-  // `spans` must outlive the plan. `chunk_bytes` is a multiple of the block of each file read directly.
-  // Staged chunks are held to about `staged_bytes` too.
-  Plan(std::span<const Span> spans, Order order, uint64_t chunk_bytes, uint64_t staged_bytes);
+  // `spans` must outlive the plan.
+  Plan(std::span<const Span> spans, Order order);
 
   bool done() const { return run_ == runs_.size(); }
   // The file that the next chunk comes from.
   size_t next_source() const { return spans_[runs_[run_].span_end - 1].source; }
-  Chunk next(const Routes& routes);
+  Chunk next(const Routes& routes, ChunkSizes sizes);
 
   // Gives a chunk the best route that `routes` leaves it.
   void route(Chunk& chunk, const Routes& routes) const;
@@ -91,12 +96,10 @@ class Plan {
   };
 
   const Cursor* first_cursor();
-  void gather(Chunk& chunk, uint64_t limit, const Routes& routes);
+  void gather(Chunk& chunk, uint64_t limit, const Routes& routes, ChunkSizes sizes);
   void take(Chunk& chunk, uint64_t limit);
 
   std::span<const Span> spans_;
-  uint64_t chunk_bytes_;
-  uint64_t staged_bytes_;
   std::vector<Run> runs_;
   size_t run_ = 0;
   size_t unopened_span_ = 0;

@@ -14,10 +14,14 @@ static_assert(sizeof(off_t) == 8, "build with _FILE_OFFSET_BITS=64");
 class PoolQueue final : public ReadQueue {
  public:
   PoolQueue(uint32_t threads, Doorbell& doorbell)
-      : completed_(doorbell), threads_(threads, [this](Request& request) { read(request); }) {}
+      : capacity_(threads),
+        completed_(doorbell),
+        threads_(threads, [this](Request& request) { read(request); }) {}
 
+  size_t capacity() const override { return capacity_; }
   void submit(Request& request) override { threads_.post(request); }
   Fifo<Request> reap() override { return completed_.take(); }
+  bool release_if_idle() override { return threads_.release_if_idle(); }
 
  private:
   void read(Request& request) {
@@ -28,6 +32,7 @@ class PoolQueue final : public ReadQueue {
     completed_.post(request);
   }
 
+  size_t capacity_;
   Mailbox<Request> completed_;
   ThreadPool<Request> threads_;
 };

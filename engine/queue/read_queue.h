@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -8,37 +9,50 @@
 
 #include "base/doorbell.h"
 #include "base/fifo.h"
+#include "base/retry.h"
 
 namespace weightlift::detail {
 
-// One pread. It and its memory belong to the queue from submit() until reap() returns it.
-struct Request {
-  // For the thread that starts it, which would take this fault anyway. If the first page is absent, btrfs
-  // buffers a direct read in silence.
+// One pread. It and its memory belong to the queue from submit() until reap() or flush() returns it.
+struct Request : Linked<Request> {
+  // If its first page is absent, btrfs buffers a direct read in silence. So the thread that starts one calls
+  // this, and takes a fault that the read would have cost it anyway.
   void touch_memory() const {
     if (direct) *address = {};
   }
 
-  Request* next = nullptr;
   int fd = -1;
+  uint64_t device = 0;  // The storage that it waits for.
   bool direct = false;
-  bool blocks_to_start = false;  // Even on a ring.
+  bool blocks_to_start = false;  // Submitting may block (FUSE), so io_uring must hand it to a worker.
   uint64_t offset = 0;
   std::byte* address = nullptr;
   uint32_t length = 0;
   int32_t result = 0;  // Bytes read, or a negated errno.
 };
 
-// Submits and reaps, for one thread. All policy is the scheduler's, which also bounds what is in flight,
-// and reaps everything before the queue is destroyed.
+// Requests that the kernel would not take, and so never started.
+struct Refusal {
+  // Whether the kernel is only short of resources, and asks for completions to be reaped before a new try.
+  bool is_temporary() const { return is_transient(error) || error == EBUSY; }
+
+  int error = 0;
+  Fifo<Request> requests{};
+};
+
+// Submits and reaps, for one thread. All policy is the scheduler's, which reaps everything before the queue
+// is destroyed.
 class ReadQueue {
  public:
   virtual ~ReadQueue() = default;
 
+  // How many requests can be under way at once. Never submit more.
+  virtual size_t capacity() const = 0;
+
   virtual void submit(Request& request) = 0;
 
-  // Starts whatever submit() has held back.
-  virtual void flush() {}
+  // Starts whatever submit() has held back. After a refusal the queue can be tried again.
+  virtual Refusal flush() { return {}; }
 
   // The requests that have completed. Never blocks.
   virtual Fifo<Request> reap() = 0;
@@ -46,14 +60,14 @@ class ReadQueue {
   // A completion either rings the doorbell or makes this descriptor readable. Negative if there is none.
   virtual int completion_fd() const { return -1; }
 
-  // The errno with which the queue itself broke, or 0. A broken queue takes no new request. It completes
-  // those that the kernel has, and returns the rest with ECANCELED.
-  virtual int failure() const { return 0; }
+  // Ends its threads if they have had no work since the last call. Returns whether any remain.
+  virtual bool release_if_idle() { return false; }
 };
 
 std::unique_ptr<ReadQueue> make_pool_queue(uint32_t threads, Doorbell& doorbell);
 
-// Call it on the thread that will use the queue. The error's message is a clause: the cause and the remedy.
+// A queue with room for several devices that each have `depth` reads in flight. Call it on the thread that
+// will use the queue. The error's message is a clause: the cause and the remedy.
 Result<std::unique_ptr<ReadQueue>> make_uring_queue(uint32_t depth, Doorbell& doorbell);
 
 }  // namespace weightlift::detail

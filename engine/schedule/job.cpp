@@ -1,31 +1,11 @@
 #include "schedule/job.h"
 
+#include <algorithm>
+#include <cassert>
 #include <cerrno>
-
-#include "schedule/fallback.h"
+#include <utility>
 
 namespace weightlift::detail {
-namespace {
-
-// Watches, in each file, the part that the batch reads.
-void make_probes(Job& job) {
-  job.probes.resize(job.batch.files.size());
-  if (job.options.cache != Cache::Auto) return;
-  std::vector<std::pair<uint64_t, uint64_t>> reach(job.probes.size(), {UINT64_MAX, 0});
-  for (const Span& span : job.batch.spans) {
-    auto& [begin, end] = reach[span.source];
-    begin = std::min(begin, span.offset);
-    end = std::max(end, span.end());
-  }
-  for (size_t source = 0; source < reach.size(); ++source) {
-    const int fd = job.descriptors[source].buffered;
-    if (fd < 0) continue;
-    job.probes[source] =
-        std::make_unique<CacheProbe>(*job.batch.files[source], fd, reach[source].first, reach[source].second);
-  }
-}
-
-}  // namespace
 
 Result<void> Job::check(const LoadOptions& options) {
   const auto within = [](auto value, auto first, auto last) { return first <= value && value <= last; };
@@ -41,45 +21,270 @@ Result<void> Job::check(const LoadOptions& options) {
   return {};
 }
 
-Job::Job(Batch checked, LoadOptions load_options, const Settings& engine_settings)
-    : options(std::move(load_options)),
-      settings(engine_settings),
-      batch(std::move(checked)),
-      // Copies wait for an observer anyway, and two threads that copy into one new huge page both zero it.
-      plan(batch.spans, options.order, settings.chunk_bytes,
-           options.observer != nullptr ? settings.chunk_bytes : settings.staged_chunk_bytes),
-      status(std::make_shared<LoadStatus>(batch)) {
-  chore.job = this;
-  is_cached = [this](size_t source, uint64_t begin, uint64_t end) {
-    return probes[source] && probes[source]->is_cached(begin, end);
-  };
-}
-
-void Job::heed_cancel(bool shutting_down) {
-  if (failed() || !(shutting_down || cancel_requested.load())) return;
-  fail(shutting_down ? Error(ErrorCode::Cancelled, "the load was cancelled, because its engine was destroyed",
-                             ECANCELED)
-                     : cancelled());
-}
-
-bool Job::needs_finish() const {
-  return has_callbacks() || std::any_of(probes.begin(), probes.end(),
-                                        [](const auto& probe) { return probe && probe->fetched_pages(); });
-}
-
-Result<std::unique_ptr<Job>> Job::create(const std::vector<Read>& reads, const LoadOptions& options,
-                                         const Settings& settings) {
-  const Clock::time_point submitted = Clock::now();
+Result<std::unique_ptr<Job>> Job::submit(const std::vector<Read>& reads, const LoadOptions& options,
+                                         const JobServices& services) {
+  Outcome outcome(services.platform);
   if (auto checked = check(options); !checked) return checked.error();
   Result<Batch> batch = Batch::from(reads, options);
   if (!batch) return batch.error();
+  Result<ForkGuard> fork_guard = ForkGuard::from(reads, *batch);
+  if (!fork_guard) return fork_guard.error();
 
-  auto job = std::make_unique<Job>(std::move(*batch), options, settings);
-  job->submitted = submitted;
-  choose_routes(*job);
-  if (job->failed()) return job->outcome.error();
-  make_probes(*job);
+  std::unique_ptr<Job> job(
+      new Job(reads, std::move(*batch), std::move(*fork_guard), options, std::move(outcome), services));
+  if (auto ready = job->set_up(); !ready) return ready.error();
+  services.events.post(job->submitted_);
   return job;
+}
+
+Job::Job(const std::vector<Read>& reads, Batch batch, ForkGuard fork_guard, LoadOptions options,
+         Outcome outcome, const JobServices& services)
+    : services_(services),
+      options_(std::move(options)),
+      batch_(std::move(batch)),
+      outcome_(std::move(outcome)),
+      status_(reads, batch_, services.events, {Event::Kind::CancelRequested, *this}),
+      fork_guard_(std::move(fork_guard)),
+      arrivals_(batch_),
+      dma_bufs_(batch_),
+      sinks_(batch_, options_.observer, services.events),
+      loan_(services.lent) {
+  change_.job = this;
+}
+
+Result<void> Job::set_up() {
+  sources_.reserve(batch_.files.size());
+  for (size_t index = 0; index < batch_.files.size(); ++index)
+    sources_.emplace_back(batch_, index, options_, services_.limits.chunk_bytes, outcome_);
+  choose_queues();
+  if (outcome_.failed()) return outcome_.result();
+
+  Result<std::vector<DmaBufName>> dma_bufs = dma_bufs_.identify();
+  if (!dma_bufs) return dma_bufs.error();
+  ticket_.emplace(*this, options_.wait_for, std::move(*dma_bufs));
+  reader_.emplace(Reader::Parts{*this, batch_, options_, sources_, loan_, outcome_, services_.copiers,
+                                services_.platform.has_pools()});
+  // A probe holds a mapping, and a process may have only so many. So a job that may wait for long opens its
+  // probes afterwards.
+  if (options_.wait_for.empty()) {
+    for (Source& source : sources_) source.open_probe(services_.platform);
+  }
+  return {};
+}
+
+void Job::choose_queues() {
+  if (!services_.has_ring) {
+    for (Source& source : sources_) source.leave_ring();
+    outcome_.uses_pool();
+    if (!services_.why_no_ring.empty()) outcome_.note(FMT_COMPILE("{}"), services_.why_no_ring);
+  } else if (services_.platform.has_pools()) {
+    for (Source& source : sources_) {
+      if (!source.file().is_fuse) continue;
+      source.leave_ring();
+      if (!outcome_.uses_pool()) continue;
+      outcome_.note(
+          FMT_COMPILE("Used the pread pool, because '{}' is on FUSE, where io_uring may retry without end."),
+          source.file().name);
+    }
+  }
+}
+
+// The only way in which the state changes.
+void Job::enter(State state) {
+  assert(static_cast<int>(state) == static_cast<int>(state_) + 1 ||
+         (outcome_.failed() && state_ < State::Reading && state == State::Releasing));
+  assert(task_ == nullptr);
+  state_ = state;
+  next_source_ = 0;
+}
+
+void Job::on_event(const Event& event) {
+  assert(state_ != State::Ended);
+  switch (event.kind) {
+    case Event::Kind::Submitted:
+      enter(State::Gated);
+      return services_.gate.enter(*ticket_);
+    case Event::Kind::CancelRequested:
+      return cancel(cancelled());
+    case Event::Kind::JobTaskDone:
+      return on_task_done();
+    case Event::Kind::TransferReturned:
+      return on_transfer_returned(*event.transfer);
+  }
+}
+
+void Job::on_shutdown() {
+  cancel({ErrorCode::Cancelled, "the load was cancelled, because its engine was destroyed", ECANCELED});
+  status_.cancel();  // Its helpers look at the status.
+}
+
+void Job::cancel(const Error& error) {
+  const bool too_late = state_ > State::Reading || (state_ == State::Reading && reader_->done());
+  if (too_late) return;
+  outcome_.fail(error);
+  if (state_ == State::Gated) services_.gate.leave(*ticket_);
+  // A task that prepares for reading may be waiting for a thread, behind others that never end.
+  if (state_ < State::Reading && task_ != nullptr && task_helpers_->withdraw(*task_)) task_ = nullptr;
+}
+
+void Job::on_admitted() {
+  enter(State::Preparing);
+  outcome_.fail_unless(ticket_->verdict());
+  if (!outcome_.failed()) outcome_.fail_unless(without_throwing([this] { return attach_to_devices(); }));
+  if (!outcome_.failed()) fork_guard_.hide_all();
+}
+
+Result<void> Job::attach_to_devices() {
+  for (Source& source : sources_) source.attach(services_.devices.find(source.file().device));
+  return {};
+}
+
+void Job::advance() {
+  while (task_ == nullptr && step()) {
+  }
+  if (state_ == State::Reading && task_ != nullptr) step_reading();
+  arrivals_.publish(fork_guard_, status_);
+}
+
+bool Job::step() {
+  if (outcome_.failed() && state_ < State::Reading) enter(State::Releasing);
+  switch (state_) {
+    case State::New:
+    case State::Gated:
+    case State::Ended:
+      return false;
+    case State::Preparing:
+      for (; next_source_ < sources_.size(); ++next_source_) {
+        Source& source = sources_[next_source_];
+        if (send(source.prepare(services_.platform, status_.cancel_flag()), source.device().helpers()))
+          return true;
+      }
+      enter(State::Acquiring);
+      return true;
+    case State::Acquiring:
+      if (send(dma_bufs_.start_next(), services_.sync_threads)) return true;
+      enter(State::Beginning);
+      if (!send(sinks_.begin(services_.limits.staging_bytes), services_.callback_threads))
+        enter(State::Reading);
+      return true;
+    case State::Beginning:
+      enter(State::Reading);
+      return true;
+    case State::Reading:
+      return step_reading();
+    case State::Releasing:
+      if (!send(dma_bufs_.end_next_unfilled(), services_.sync_threads)) enter(State::Tidying);
+      return true;
+    case State::Tidying:
+      for (; next_source_ < sources_.size(); ++next_source_) {
+        Source& source = sources_[next_source_];
+        if (Task* task = source.tidy()) return send(task, source.device().helpers());
+      }
+      enter(State::Finishing);
+      loan_.end();
+      send(sinks_.finish(!outcome_.failed()), services_.callback_threads);
+      return true;
+    case State::Finishing:
+      enter(State::Ended);
+      return false;
+  }
+  return false;
+}
+
+// Unlike the other states, this one has work to do while a task is out.
+bool Job::step_reading() {
+  reader_->line_up();
+  if (outcome_.failed()) {
+    while (Transfer* transfer = sinks_.drop_one()) reader_->retire(*transfer);
+  }
+  if (task_ != nullptr || send(dma_bufs_.end_next_filled(), services_.sync_threads) ||
+      send(sinks_.run_callbacks(status_.cancel_flag()), services_.callback_threads) || !reader_->done()) {
+    return false;
+  }
+  enter(State::Releasing);
+  return true;
+}
+
+// Returns whether there was a task.
+bool Job::send(Task* task, Helpers& helpers) {
+  assert(task_ == nullptr);
+  if (task == nullptr) return false;
+  task->priority = options_.priority;
+  task->done = {Event::Kind::JobTaskDone, *this};
+  task_ = task;
+  task_helpers_ = &helpers;
+  helpers.post(*task);
+  return true;
+}
+
+void Job::on_task_done() {
+  outcome_.fail_unless(std::exchange(task_, nullptr)->outcome);
+  if (task_helpers_ == &services_.sync_threads) {
+    arrivals_.complete(dma_bufs_.sync_done());
+  } else if (state_ == State::Preparing) {
+    sources_[next_source_++].prepared();
+  } else if (state_ == State::Beginning && !outcome_.failed() && sinks_.lent().data != nullptr) {
+    outcome_.fail_unless(without_throwing([this]() -> Result<void> {
+      loan_.accept(sinks_.lent(), services_.limits.chunk_bytes, outcome_);
+      return {};
+    }));
+  }
+}
+
+bool Job::take_turn(Need need) {
+  assert(state_ == State::Reading);
+  reader_->take_turn(need);
+  return outcome_.failed();
+}
+
+void Job::on_read(Transfer& transfer) {
+  assert(state_ == State::Reading);
+  if (!reader_->on_read(transfer)) return;
+  const auto& pieces = transfer.chunk().pieces;
+  const auto to_memory = [&](const Piece& piece) { return batch_.spans[piece.span].memory != nullptr; };
+  if (transfer.chunk().address == nullptr && std::any_of(pieces.begin(), pieces.end(), to_memory)) {
+    services_.copiers.post(transfer.start_copy(batch_, options_.priority));
+  } else {
+    on_in_memory(transfer);
+  }
+}
+
+void Job::on_transfer_returned(Transfer& transfer) {
+  assert(state_ == State::Reading);
+  if (transfer.state() == Transfer::State::Prefaulting) return reader_->on_prefaulted(transfer);
+  if (transfer.state() == Transfer::State::Copying) return on_in_memory(transfer);
+  assert(transfer.state() == Transfer::State::InCallbacks);
+  outcome_.fail_unless(transfer.handover_outcome());
+  if (transfer.handover_outcome()) credit(transfer, /*sinks=*/true);
+  reader_->retire(transfer);
+}
+
+// The transfer's pieces that are bound for memory have arrived.
+void Job::on_in_memory(Transfer& transfer) {
+  credit(transfer, /*sinks=*/false);
+  if (transfer.chunk().address == nullptr && sinks_.has_callbacks()) {
+    sinks_.add(transfer);
+  } else {
+    reader_->retire(transfer);
+  }
+}
+
+// Counts the transfer's pieces that are bound for sinks, or those bound for memory, as delivered.
+void Job::credit(const Transfer& transfer, bool sinks) {
+  for (const Piece& piece : transfer.chunk().pieces) {
+    const Span& span = batch_.spans[piece.span];
+    if ((span.sink != nullptr) != sinks) continue;
+    outcome_.delivered(transfer.chunk().route, piece.end - piece.begin);
+    arrivals_.add(piece);
+    if (span.dma_buf) dma_bufs_.add_bytes(*span.dma_buf, piece.end - piece.begin);
+  }
+}
+
+void Job::end() {
+  assert(state_ == State::Ended && (outcome_.failed() || reader_->done()));
+  services_.gate.leave(*ticket_);
+  fork_guard_.show_the_rest();
+  status_.end(outcome_.conclude());
 }
 
 }  // namespace weightlift::detail

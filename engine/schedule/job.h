@@ -1,170 +1,132 @@
 #pragma once
 
-#include <array>
-#include <atomic>
-#include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include <weightlift/observer.h>
-#include <weightlift/report.h>
-
-#include "api/settings.h"
-#include "base/errors.h"
-#include "file/cache_probe.h"
-#include "file/open_file.h"
-#include "memory/slots.h"
-#include "plan/batch.h"
-#include "plan/plan.h"
-#include "queue/read_queue.h"
+#include "schedule/arrivals.h"
+#include "schedule/device_set.h"
+#include "schedule/dma_buf_set.h"
+#include "schedule/fork_guard.h"
+#include "schedule/gate.h"
 #include "schedule/load_status.h"
+#include "schedule/reader.h"
+#include "schedule/sink_session.h"
 
 namespace weightlift::detail {
 
-struct Job;
-struct Transfer;
+// What the scheduler lends to its jobs. A job that has ended uses none of it, and so may outlive it.
+struct JobServices {
+  // These three may be used from any thread.
+  const Limits& limits;
+  const Platform& platform;
+  Mailbox<Event>& events;
 
-// A message to the scheduler. Most kinds are first work for a helper thread, and come back when it is done.
-struct Chore {
-  // The first four happen in this order.
-  enum class Kind {
-    Admit,  // A new job. Only a message.
-    Check,  // See that direct reads deliver. Meanwhile the job's routes, report and outcome are the helper's.
-    Open,   // Open the dma-bufs' brackets.
-    Begin,  // Begin the sinks.
-    Prefault,  // Fault in the pages that a chunk will be read into.
-    Copy,      // Copy a staged chunk to its destinations in memory.
-    Show,      // Show staged chunks to the observer, and write them to their sinks.
-    Written,   // The sinks are done with one of those. Only a message.
-    Close,     // Close one bracket.
-    Finish,    // Tidy the page cache, ask for the observer's verdict, and finish the sinks.
-  };
-  bool waits_for_device() const { return kind == Kind::Check || kind == Kind::Open || kind == Kind::Close; }
-
-  Chore* next = nullptr;
-  Kind kind = Kind::Admit;
-  Job* job = nullptr;
-  Transfer* transfer = nullptr;
-  Bracket* bracket = nullptr;
-  Result<void> outcome;
+  DeviceSet& devices;
+  Gate& gate;
+  LentRanges& lent;
+  Helpers& copiers;           // For work that never blocks.
+  Helpers& callback_threads;  // For the caller's sinks and observers.
+  Helpers& sync_threads;      // For dma-buf syncs, which wait for their drivers.
+  bool has_ring;
+  std::string why_no_ring;  // A sentence for each report, or empty.
 };
 
-// A chunk, from the moment that it is cut until its bytes have arrived.
-struct Transfer : Request {
-  // Whether it needs neither the drive nor a slot, only a thread.
-  bool is_plain_copy() const { return cached && chunk.address != nullptr; }
-
-  Job* job = nullptr;
-  Chunk chunk;
-  uint64_t sequence = 0;
-  std::byte* slot = nullptr;
-
-  bool cached = false;    // It was in the page cache when it was cut.
-  bool faulting = false;  // Its Prefault chore is out.
-  bool on_ring = false;
-  uint64_t done = 0;      // Where in the chunk the next read starts.
-  uint64_t secured = 0;   // The same, but on a block boundary if the route needs one.
-  uint32_t attempts = 0;  // Fruitless ones since `secured` last moved.
-
-  Chore chore;
-  std::atomic<size_t> unfinished_writes = 0;
-  std::atomic<bool> write_failed = false;
-};
-
-// Measures how long at least one of some overlapping activities was going on.
-class BusyClock {
+// One load, as a state machine over its parts. Its handle owns it, so that files are closed and buffers freed
+// on the caller's thread. From the Submitted event until end(), only the scheduler's thread touches it, but
+// for status().
+class Job : public Linked<Job> {
  public:
-  void start() {
-    if (active_++ == 0) since_ = Clock::now();
-  }
-  void stop() {
-    if (--active_ == 0) total_ += Clock::now() - since_;
-  }
-  double seconds() const { return std::chrono::duration<double>(total_).count(); }
+  // In the order that a job passes through them. One that fails skips ahead to Releasing.
+  enum class State {
+    New,        // The scheduler has yet to hear of it.
+    Gated,      // Waiting for its fences and dma-bufs.
+    Preparing,  // Opening cache probes, and checking direct reads.
+    Acquiring,  // Starting CPU access to its dma-bufs.
+    Beginning,  // Beginning its sinks.
+    Reading,
+    Releasing,  // Ending CPU access to the dma-bufs that it didn't fill.
+    Tidying,    // Dropping the pages that its probes have fetched.
+    Finishing,  // Finishing its observer and sinks.
+    Ended,
+  };
 
- private:
-  size_t active_ = 0;
-  Clock::time_point since_;
-  Clock::duration total_{};
-};
-
-// One load. Its handle owns it, so files are closed and buffers freed on the caller's thread. From Admit
-// until its status ends, only the scheduler changes it, but for what is marked.
-struct Job {
-  enum class Phase { Beginning, Reading, Finishing, Finished };
+  // A job's place in the scheduler's list of those to advance.
+  struct Change : Linked<Change> {
+    Job* job = nullptr;
+  };
 
   static Result<void> check(const LoadOptions& options);
-  static Result<std::unique_ptr<Job>> create(const std::vector<Read>& reads, const LoadOptions& options,
-                                             const Settings& settings);
-  Job(Batch checked, LoadOptions load_options, const Settings& engine_settings);
 
-  bool has_callbacks() const { return options.observer != nullptr || !batch.sinks.empty(); }
-  bool needs_finish() const;
-  bool failed() const { return !outcome.ok(); }
-  // The first failure is the one that is reported.
-  void fail(const Error& error) {
-    if (!failed()) outcome = error;
-  }
+  // On the caller's thread: checks the load, and posts the job to the scheduler.
+  static Result<std::unique_ptr<Job>> submit(const std::vector<Read>& reads, const LoadOptions& options,
+                                             const JobServices& services);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job() = default;
 
-  // Fails the job if its handle has asked for that, or if its engine is going.
-  void heed_cancel(bool shutting_down);
+  LoadStatus& status() { return status_; }
+  State state() const { return state_; }
+  Change& change() { return change_; }
 
-  // Adds a sentence to the report's fallbacks.
-  template <typename Format, typename... Arguments>
-  [[gnu::cold]] void note(const Format& format, const Arguments&... arguments) noexcept {
-    try {
-      report.fallbacks.push_back(fmt::format(format, arguments...));
-    } catch (const std::exception&) {
-      fail(out_of_memory());
-    }
-  }
+  // Each of these takes in one thing that has happened. Call advance() afterwards.
+  void on_event(const Event& event);
+  void on_admitted();
+  void on_read(Transfer& transfer);
+  void on_refused(Transfer& transfer, int error) { reader_->on_refused(transfer, error); }
+  void on_resumed(Transfer& transfer) { reader_->on_resumed(transfer); }
+  void on_shutdown();
 
-  Job* next = nullptr;
-  const LoadOptions options;
-  const Settings settings;
-  Batch batch;
-  Plan plan;
-  std::vector<Routes> routes;  // These three have one for each of the batch's files.
-  std::vector<Descriptors> descriptors;
-  std::vector<std::unique_ptr<CacheProbe>> probes;  // Null where the cache can't be, or mustn't be, used.
-  std::function<bool(size_t source, uint64_t begin, uint64_t end)>
-      is_cached;  // Asks those; the simulator has its own.
+  // Does all that the job can do without waiting.
+  void advance();
+  // Returns whether the job must be advanced afterwards.
+  bool take_turn(Need need);
 
-  // For the handle, from any thread.
-  const std::shared_ptr<LoadStatus> status;
-  std::atomic<bool> cancel_requested = false;
-  std::array<std::weak_ptr<Doorbell>, 2> doorbells;  // The scheduler's and the gate's.
+  // For a job in the state Ended. It is the scheduler's last use of it: the handle may destroy it at once.
+  void end();
 
-  Phase phase = Phase::Beginning;
-  Result<void> outcome;
-  Report report;  // Its queue is also the one that the next read goes to.
-  Clock::time_point submitted;
-  BusyClock block_clock;
-  BusyClock tail_clock;
+ private:
+  Job(const std::vector<Read>& reads, Batch batch, ForkGuard fork_guard, LoadOptions options, Outcome outcome,
+      const JobServices& services);
+  Result<void> set_up();
+  void choose_queues();
 
-  size_t transfers = 0;
-  uint64_t next_sequence = 0;
-  std::optional<Slots> slots;
-  uint64_t staged_in_flight = 0;
-  Fifo<Transfer> upcoming;   // Cut ahead, in order, so that their pages can be faulted in meanwhile.
-  Fifo<Transfer> set_aside;  // Plain copies, which wait for no other chunk.
-  Fifo<Transfer> unread;     // Due to be read, or read again, as soon as they have memory.
+  void enter(State state);
+  void cancel(const Error& error);
+  Result<void> attach_to_devices();
 
-  // The sinks and the observer get one call at a time, because every call is this one chore.
-  Chore chore;
-  bool chore_out = false;
-  Fifo<Transfer> unshown;
-  Fifo<Transfer> showing;  // The helper's, while the Show chore is out.
-  uint64_t next_to_show = 0;
+  // Sends the state's next task, or moves to the next state. False if it can do neither yet.
+  bool step();
+  bool step_reading();
+  bool send(Task* task, Helpers& helpers);
+  void on_task_done();
 
-  Fifo<Bracket> filled_brackets;  // Due to be closed.
-  size_t brackets_swept = 0;      // After a failure, how many are known to be closed or closing.
+  void on_transfer_returned(Transfer& transfer);
+  void on_in_memory(Transfer& transfer);
+  void credit(const Transfer& transfer, bool sinks);
 
-  // Set by the Begin chore.
-  size_t sinks_begun = 0;
-  Sink* lender = nullptr;
-  Sink::Staging loan;
+  const JobServices& services_;
+  const LoadOptions options_;
+  const Batch batch_;
+  State state_ = State::New;
+  Event submitted_{Event::Kind::Submitted, *this};
+  Change change_;
+
+  Outcome outcome_;
+  LoadStatus status_;
+  ForkGuard fork_guard_;
+  Arrivals arrivals_;
+  DmaBufSet dma_bufs_;
+  SinkSession sinks_;
+  StagingLoan loan_;
+  std::vector<Source> sources_;
+  std::optional<Gate::Ticket> ticket_;  // These two are made in set_up().
+  std::optional<Reader> reader_;
+
+  Task* task_ = nullptr;  // The one that is out, if any, and who has it.
+  Helpers* task_helpers_ = nullptr;
+  size_t next_source_ = 0;  // In a state that visits each source.
 };
 
 }  // namespace weightlift::detail

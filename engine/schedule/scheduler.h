@@ -1,72 +1,76 @@
 #pragma once
 
-#include <array>
-#include <functional>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
 
-#include "base/mailbox.h"
-#include "memory/staging_ring.h"
-#include "queue/read_queue.h"
+#include "base/doorbell.h"
+#include "base/poller.h"
 #include "schedule/job.h"
 
 namespace weightlift::detail {
 
-// Decides what is read when, for every load of an engine, and when a load has ended. It runs on one thread
-// and never waits: reads go to a queue, and all else that is slow to a helper. So tests can drive the very
-// same code, step by step, from a seed.
+// Routes all that happens in an engine to the jobs that it concerns, advances those jobs, and lets each
+// device give its turns. It runs on one thread and waits for no storage: reads go to a queue, and all else
+// that is slow to a helper. So tests can drive the very same code, step by step, from a seed.
 class Scheduler {
  public:
-  struct Parts {
-    ReadQueue* ring = nullptr;  // Either may be null. The ring comes first.
-    ReadQueue* pool = nullptr;
-    Mailbox<Chore>& mailbox;
-    std::function<void(Chore&)> send_to_helper;
-    StagingRing& staging;
-    Settings settings;
-  };
-  explicit Scheduler(Parts parts) : parts_(std::move(parts)) {}
+  // Threads and staging memory that go unused for one such interval are given back at the end of it.
+  static constexpr std::chrono::milliseconds kIdleInterval{500};
+
+  // `platform` and `doorbell` must outlive it. `why_no_ring` is a sentence for each report, or empty.
+  Scheduler(const Limits& limits, Platform& platform, Doorbell& doorbell,
+            std::shared_ptr<StagingPool> staging, std::string why_no_ring = {});
+
+  // These two are safe from any thread.
+  Result<std::unique_ptr<Job>> submit(const std::vector<Read>& reads, const LoadOptions& options) const {
+    return Job::submit(reads, options, services_);
+  }
+  const std::string& why_no_ring() const { return services_.why_no_ring; }
 
   // Takes in all that has happened, and starts all that can be started.
   void step();
+  // When to step again if nothing else happens first.
+  Time deadline() const;
+  // Sleeps, on the real clock, until there may be something to do.
+  void wait();
 
-  // Reads that were told to try again wait here, until the caller has let some time pass.
-  bool has_paused() const { return !paused_.empty(); }
-  void resume_paused();
+  // Cancels every load that has been submitted. No more may be.
+  void shut_down();
+  bool has_jobs() const { return !jobs_.empty(); }
 
-  // Cancels every load, present or to come, from the next step on.
-  void shut_down() { shutting_down_ = true; }
-  bool idle() const;
+  // How often a job has been looked at, in any way. Tests count with it.
+  uint64_t visits() const { return visits_ + gate_.visits(); }
 
  private:
-  // The jobs of one priority.
-  struct Tier {
-    Fifo<Job> jobs;
-    size_t prefaults = 0;
-  };
-  Tier& tier_of(const Job& job);
+  void take_events();
+  void take_reads();
+  void advance_jobs();
+  void flush_ring();
+  void release_idle_resources();
+  Job& changed(Job& job);
 
-  void on_chore(Chore& chore);
-  void admit(Job& job);
-  Result<void> take_loan(Job& job) const;
-  void on_read(Transfer& transfer);
+  Limits limits_;
+  const Clock& clock_;
+  Doorbell& doorbell_;
+  Mailbox<Event> events_{doorbell_};
+  Poller poller_;
+  Gate gate_{doorbell_, poller_};
+  std::optional<SharedRing> ring_;
+  DeviceSet devices_;
+  LentRanges lent_;
+  // Apart, so that a sink or a sync that blocks can't hold up the other kinds of work.
+  std::unique_ptr<Helpers> copiers_;
+  std::unique_ptr<Helpers> callback_threads_;
+  std::unique_ptr<Helpers> sync_threads_;
+  JobServices services_;
 
-  void start_reads();
-  bool start_read(Job& job);
-  bool start_from_drive(Job& job);
-  bool has_room_on_drive() const;
-  bool has_room_for_copy() const;
-  void leave_flight(const Transfer& transfer);
-  void submit(Transfer& transfer);
-
-  bool tend_jobs();
-  void send(Chore* chore) const;
-
-  Parts parts_;
-  std::array<Tier, 3> tiers_;  // The highest priority first.
-  Fifo<Transfer> paused_;
-  uint32_t reads_in_flight_ = 0;
-  uint64_t bytes_in_flight_ = 0;
-  uint32_t copies_in_flight_ = 0;
-  bool shutting_down_ = false;
+  Fifo<Job> jobs_;
+  Fifo<Job::Change> changed_;
+  Time next_release_ = kNever;
+  uint64_t visits_ = 0;
 };
 
 }  // namespace weightlift::detail

@@ -58,6 +58,10 @@ class WEIGHTLIFT_EXPORT File {
   /// A window on part of this one, at any offset: a model inside an APK, say.
   Result<File> slice(uint64_t offset, uint64_t length) const noexcept;
 
+  /// Reads `size` bytes from `offset` on the calling thread, with no engine: for a header, say. Any range and
+  /// address will do, also with an O_DIRECT descriptor. After an error, `data` holds unspecified bytes.
+  Result<void> read(uint64_t offset, void* data, size_t size) const noexcept;
+
   /// The window's length. A whole file's is measured once, when it is opened.
   uint64_t size() const noexcept { return size_; }
 

@@ -13,7 +13,7 @@
 namespace weightlift {
 
 namespace detail {
-struct Job;
+class Job;
 }  // namespace detail
 
 /// For showing to people. Only Load::next() and the fence tell that bytes may be used.

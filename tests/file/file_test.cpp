@@ -153,6 +153,45 @@ TEST_F(FileTest, ASliceStaysWithinItsWindow) {
   EXPECT_TRUE(fails(window.slice(1, UINT64_MAX), ErrorCode::OutOfRange, {"overflow"}));
 }
 
+TEST_F(FileTest, APlainReadTakesAnyRangeAddressAndDescriptor) {
+  SKIP_WITHOUT_DIRECT_IO();
+  const ScratchFile large((9 << 20) + 5);
+  const UniqueFd direct = large.descriptor(O_DIRECT);
+  const UniqueFd buffered = large.descriptor();
+  for (const File& whole : {large.open(), must(File::borrow(direct.get(), {.reopen = false})),
+                            must(File::borrow(buffered.get(), {.reopen = false}))}) {
+    const File window = must(whole.slice(3, whole.size() - 3));
+    for (const auto& [offset, size] : std::vector<std::pair<uint64_t, size_t>>{{0, 8},
+                                                                               {4093, 4096},
+                                                                               {4000, 200},
+                                                                               {window.size() - 1, 1},
+                                                                               {window.size(), 0},
+                                                                               {0, window.size()}}) {
+      Guarded memory(size, 1);
+      EXPECT_TRUE(window.read(offset, memory.data(), size));
+      EXPECT_TRUE(memory.holds(large.content().subspan(3 + offset, size))) << offset << ", " << size;
+    }
+  }
+}
+
+TEST_F(FileTest, APlainReadLeavesAColdFileOutOfThePageCache) {
+  SKIP_WITHOUT_DIRECT_IO();
+  Guarded memory(100'000);
+  EXPECT_TRUE(scratch_.open().read(0, memory.data(), 100'000));
+  EXPECT_EQ(scratch_.cached_bytes(), 0U);
+}
+
+TEST_F(FileTest, APlainReadNamesWhatIsWrong) {
+  const File file = scratch_.open();
+  Guarded memory(100);
+  EXPECT_TRUE(fails(file.read(kSize - 99, memory.data(), 100), ErrorCode::OutOfRange, {scratch_.path()}));
+  EXPECT_TRUE(fails(file.read(UINT64_MAX, memory.data(), 100), ErrorCode::OutOfRange));
+  EXPECT_TRUE(fails(file.read(0, nullptr, 100), ErrorCode::InvalidArgument, {"null"}));
+  EXPECT_TRUE(memory.untouched());
+  ASSERT_EQ(truncate(scratch_.path().c_str(), 50), 0);
+  EXPECT_TRUE(fails(file.read(0, memory.data(), 100), ErrorCode::Truncated, {"offset 50"}));
+}
+
 TEST_F(FileTest, AnUnlinkedFileStillLoadsDirectly) {
   SKIP_WITHOUT_DIRECT_IO();
   UniqueFd fd = scratch_.descriptor();

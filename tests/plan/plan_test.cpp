@@ -3,7 +3,8 @@
 #include <cstring>
 
 #include "plan/batch.h"
-#include "simulation/simulator.h"
+#include "simulation/imaginary_file.h"
+#include "support/random_batch.h"
 
 namespace weightlift::testing {
 namespace {
@@ -19,8 +20,8 @@ using detail::Span;
 std::vector<Chunk> cut(const Batch& batch, const Routes& routes, uint64_t chunk_bytes,
                        Order order = Order::File, uint64_t staged_bytes = UINT64_MAX) {
   std::vector<Chunk> chunks;
-  for (Plan plan(batch.spans, order, chunk_bytes, staged_bytes); !plan.done();)
-    chunks.push_back(plan.next(routes));
+  for (Plan plan(batch.spans, order); !plan.done();)
+    chunks.push_back(plan.next(routes, {chunk_bytes, staged_bytes}));
   return chunks;
 }
 
@@ -69,15 +70,16 @@ uint64_t carry_out(const Chunk& chunk, const Batch& batch, Bytes file) {
 
 class PlanTest : public ::testing::Test {
  protected:
-  Dice dice_{0};
-  Simulator simulator_{dice_, Queue::Pool, {4096, 1, 1, 8192}};  // Only for files that need no disk.
-  KnownFile file_ = simulator_.add_file({.content = random_bytes(8 << 20)});
+  static KnownFile make_file(unsigned number, size_t size) {
+    return {imaginary_file(number, size), random_bytes(size, number)};
+  }
+
+  KnownFile file_ = make_file(0, 8 << 20);
 };
 
 // Delivering as many bytes as were asked for, all of them right, means that each was covered exactly once.
 TEST_F(PlanTest, CoversEveryByteOnceAndNothingElse) {
-  const std::vector<KnownFile> files{simulator_.add_file({.content = random_bytes(400'001, 1)}),
-                                     simulator_.add_file({.content = random_bytes(128 << 10, 2)})};
+  const std::vector<KnownFile> files{make_file(1, 400'001), make_file(2, 128 << 10)};
   for (uint64_t seed = 0; seed < 3000 && !HasFailure(); ++seed) {
     SCOPED_TRACE(::testing::Message() << "seed " << seed);
     Dice dice(seed);

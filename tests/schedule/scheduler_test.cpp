@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "schedule/fallback.h"
+#include "base/access.h"
+#include "base/retry.h"
 #include "simulation/simulator.h"
 #include "support/callbacks.h"
 
@@ -17,7 +18,7 @@ class SchedulerTest : public ::testing::Test {
   static constexpr size_t kChunk = 65536;
   static constexpr size_t kSize = 40 * kChunk + 123;
   static constexpr uint32_t kDepth = 4;
-  static constexpr detail::Settings kSettings{kChunk, kDepth, 1, 8 * kChunk};
+  static constexpr detail::Limits kLimits{kChunk, kDepth, kDepth, 8 * kChunk};
 
   Read whole(const SimulatedFile& file, const Destination& to) {
     return {simulator_.add_file(file).file, 0, kSize, to};
@@ -31,7 +32,7 @@ class SchedulerTest : public ::testing::Test {
   }
 
   Dice dice_{7};
-  Simulator simulator_{dice_, Queue::Auto, kSettings};
+  Simulator simulator_{dice_, Queue::Auto, kLimits};
   Bytes content_ = random_bytes(kSize);
   Guarded memory_{kSize};
 };
@@ -58,7 +59,7 @@ TEST_F(SchedulerTest, AFileThatRefusesDirectReadsIsNotAskedAgainByThisLoadOrTheN
   EXPECT_EQ(count([](const Submitted& submitted) { return submitted.direct; }), 0U);
 }
 
-TEST_F(SchedulerTest, AnUnpinnableLoanGivesWayToTheEnginesRing) {
+TEST_F(SchedulerTest, AnUnpinnableLoanGivesWayToTheEnginesStaging) {
   std::vector<std::byte> lent(4 * kChunk);
   MemorySink sink;
   sink.memory = {memory_.data(), kSize};
@@ -188,10 +189,76 @@ TEST_F(SchedulerTest, EqualPrioritiesTakeTurns) {
 TEST_F(SchedulerTest, CancelStartsNoMoreReads) {
   detail::Job* job = must(simulator_.submit({whole({.content = content_}, memory_.destination())}));
   simulator_.tick();
-  job->cancel_requested = true;
+  job->status().cancel();
   simulator_.run();
   EXPECT_EQ(simulator_.log.size(), kDepth);
-  EXPECT_TRUE(fails(job->status->outcome(), ErrorCode::Cancelled));
+  EXPECT_TRUE(fails(job->status().outcome(), ErrorCode::Cancelled));
+}
+
+TEST_F(SchedulerTest, ABusyRingIsTriedAgainAfterAPause) {
+  simulator_.faults.ring_is_busy_for = 20;
+  const Report report = must(load({.content = content_}));
+  EXPECT_TRUE(memory_.holds(content_));
+  EXPECT_EQ(report.queue, Queue::Uring);
+  EXPECT_TRUE(report.fallbacks.empty());
+  EXPECT_GE(report.seconds,
+            (20 - detail::kQuickAttempts) * std::chrono::duration<double>(detail::kPause).count());
+}
+
+TEST_F(SchedulerTest, ARingThatStaysBusyIsLeftByThatLoadAlone) {
+  simulator_.faults.ring_is_busy_for = SIZE_MAX;
+  EXPECT_TRUE(noted_once(must(load({.content = content_})), "temporarily unavailable"));
+  simulator_.faults.ring_is_busy_for = 0;
+  EXPECT_EQ(must(load({.content = content_})).queue, Queue::Uring);
+}
+
+TEST_F(SchedulerTest, DevicesShareTheStagingMemoryUntilOneStalls) {
+  Guarded other(kSize, 1);
+  const Read on_first = whole({.content = content_, .device = 1}, other.destination());
+  const Read on_second =
+      whole({.content = content_, .device = 2}, memory_.destination(MemoryHint::Unpinnable));
+  must(simulator_.submit({on_first}));
+  must(simulator_.load({on_second}));
+  EXPECT_EQ(simulator_.staging_pools_made(), 1U);
+
+  simulator_.faults.stalls_after[1] = 0;
+  must(simulator_.submit({on_first}));
+  simulator_.run();
+  EXPECT_EQ(simulator_.staging_pools_made(), 1U) << "nobody else needs any";
+  for (int round = 0; round < 2; ++round) must(simulator_.load({on_second}));
+  EXPECT_EQ(simulator_.staging_pools_made(), 2U);
+  simulator_.end_stalls();
+  simulator_.run();
+}
+
+// How often the scheduler looks at any of `count` small loads, which `after` gives a fence each.
+uint64_t visits_for(size_t count, const std::function<Fence(const Fence& first, const Fence& last)>& after) {
+  Dice dice(1);
+  Simulator simulator(dice, Queue::Auto, {4096, 4, 4, 8 * 4096});
+  const File file = simulator.add_file({.content = random_bytes(100)}).file;
+  Guarded memory(100);
+  const auto start = std::make_shared<detail::LocalFence>();
+  const auto first = detail::Access::make<Fence>(start);
+  Fence last = first;
+  for (size_t i = 0; i < count; ++i) {
+    detail::Job* job =
+        must(simulator.submit({{file, 0, 100, memory.destination()}}, {.wait_for = {after(first, last)}}));
+    last = detail::Access::make<Fence>(job->status().fence());
+    simulator.tick();
+  }
+  start->signal(true);
+  simulator.run();
+  EXPECT_EQ(simulator.log.size(), count);
+  return simulator.scheduler().visits();
+}
+
+TEST_F(SchedulerTest, WorkGrowsLinearlyWithTheLoadsThatWait) {
+  for (const bool chained : {false, true}) {
+    const auto after = [&](const Fence& first, const Fence& last) { return chained ? last : first; };
+    const uint64_t few = visits_for(200, after);
+    EXPECT_GE(few, 200U);
+    EXPECT_LE(visits_for(2000, after), 11 * few) << chained;
+  }
 }
 
 }  // namespace

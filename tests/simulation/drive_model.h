@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "schedule/scheduler.h"
@@ -20,9 +21,9 @@ struct Hardware {
   double wake_up = 30e-6;  // Each time that work passes between threads.
 };
 
-// Runs the real scheduler with the default settings against modelled hardware, on a clock of its own. No byte
+// Runs the real scheduler with the default limits against modelled hardware, on a clock of its own. No byte
 // moves, so destinations need only be addresses, and nothing depends on this machine's speed.
-class DriveModel final : private detail::ReadQueue {
+class DriveModel final : private detail::Platform, private detail::ReadQueue {
  public:
   explicit DriveModel(const Hardware& hardware);
 
@@ -44,19 +45,31 @@ class DriveModel final : private detail::ReadQueue {
     double* ended;
   };
 
+  class Cores;
+
+  detail::Time now() const override;
+  ReadQueue* ring() override { return this; }
+  bool has_pools() const override { return false; }
+  std::unique_ptr<ReadQueue> make_pool(uint32_t /*threads*/) override { return nullptr; }
+  std::unique_ptr<detail::Helpers> make_helpers(uint32_t threads,
+                                                detail::Mailbox<detail::Event>& events) override;
+  Result<std::shared_ptr<detail::StagingPool>> make_staging(size_t size, size_t slot_bytes) override {
+    return detail::StagingPool::allocate(size, slot_bytes);
+  }
+  std::unique_ptr<detail::CacheProbe> open_probe(const detail::OpenFile& file, int fd, uint64_t begin,
+                                                 uint64_t end) const override;
+
+  size_t capacity() const override { return limits_.depth; }
   void submit(detail::Request& request) override;
   detail::Fifo<detail::Request> reap() override { return std::exchange(completed_, {}); }
-  void help(detail::Chore& chore);
+
   // When a core has done this work.
   double on_a_core(double seconds);
 
   Hardware hardware_;
-  detail::Settings settings_;
-  Buffer staging_memory_;
-  detail::StagingRing staging_;
+  detail::Limits limits_;
   detail::Doorbell doorbell_;
-  detail::Mailbox<detail::Chore> mailbox_{doorbell_};
-  detail::Scheduler scheduler_;
+  std::optional<detail::Scheduler> scheduler_;
   std::vector<uint64_t> cached_bytes_;
   std::vector<Pending> pending_;
 

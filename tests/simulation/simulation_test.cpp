@@ -1,5 +1,7 @@
-// The scheduler under random loads, faults and cancels. WEIGHTLIFT_SEEDS and WEIGHTLIFT_FIRST_SEED choose
-// the seeds; each one replays exactly.
+// The scheduler under random loads, fences, faults, stalls and cancels. WEIGHTLIFT_SEEDS and
+// WEIGHTLIFT_FIRST_SEED choose the seeds; each one replays exactly.
+
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -7,77 +9,12 @@
 #include <map>
 #include <set>
 
-#include "simulation/simulator.h"
+#include "base/access.h"
+#include "simulation/world.h"
 #include "support/callbacks.h"
-#include "support/ioctl_hook.h"
 
 namespace weightlift::testing {
 namespace {
-
-// One seed's machine: its queues, its files and what is wrong with them.
-struct World {
-  explicit World(uint64_t seed) : dice(seed) {
-    simulator.faults.hiccup_one_in = dice.among<size_t>({0, 3, 20});
-    if (queue != Queue::Pool && dice.one_in(6)) {
-      if (dice.one_in(2)) {
-        simulator.faults.ring_breaks_after = dice.between(0, 20);
-      } else {
-        simulator.faults.ring_reads_fail = dice.among({EPERM, EOPNOTSUPP, ECANCELED, EIO});
-      }
-      if (queue == Queue::Uring) excuses.insert({ErrorCode::Unsupported, ErrorCode::Io});
-    }
-    for (size_t left = dice.between(1, 3); left > 0; --left) add_file();
-  }
-
-  void add_file() {
-    const size_t size = dice.between(1, dice.among<size_t>({5000, 400'000, 400'000}));
-    SimulatedFile file{.content = random_bytes(size, static_cast<unsigned>(files.size()))};
-    if (settings.chunk_bytes % 16384 == 0 && dice.one_in(4)) file.block = 16384;
-    const size_t fault = dice.between(0, 15);
-    direct_may_fail |= fault <= 3 || simulator.faults.hiccup_one_in != 0;
-    if (fault == 0) file.has_direct = false;
-    if (fault == 1) file.direct_error = dice.among({EINVAL, EINVAL, EIO, EFAULT});
-    if (fault == 2) file.direct_reads_nothing = true;
-    if (fault == 3 || fault == 4) file.longest_reply = dice.between(900, 9000);
-    if (fault == 4 || fault == 5) file.checks_alignment = false;
-    if (fault == 5) file.has_buffered = false;
-    if (fault == 6) file.bad_offset = dice.between(0, size - 1);
-    if (fault == 7) file.shrunk_to = dice.between(0, size - 1);
-    if (fault == 6) excuses.insert(ErrorCode::Io);
-    if (fault == 7) excuses.insert(ErrorCode::Truncated);
-    if (dice.one_in(3)) {
-      file.cached_from = dice.between(0, size / 2);
-      file.cached_to = dice.between(size / 2, size + size / 2);
-    }
-    buffered_may_fail |= !file.has_buffered;
-    files.push_back(simulator.add_file(file));
-  }
-
-  static detail::Settings draw_settings(Dice& dice) {
-    const size_t chunk = dice.among<size_t>({4096, 16384, 32768, 131'072, 262'144});
-    return {chunk,
-            dice.among<uint32_t>({1, 2, 8, 32}),
-            1,
-            chunk * dice.between(2, 6),
-            dice.among<uint32_t>({1, 4}),
-            dice.among<uint64_t>({2 * chunk, UINT64_MAX}),
-            dice.among<uint64_t>({chunk / 2, chunk}),
-            dice.among<uint64_t>({chunk, UINT64_MAX}),
-            dice.among<uint64_t>({0, 4 * chunk})};
-  }
-
-  Dice dice;
-  Queue queue = dice.among({Queue::Auto, Queue::Auto, Queue::Uring, Queue::Pool});
-  detail::Settings settings = draw_settings(dice);
-  Simulator simulator{dice, queue, settings};
-  std::vector<KnownFile> files;
-  std::vector<std::byte> lent = std::vector<std::byte>(4 * settings.chunk_bytes);
-  std::set<ErrorCode> excuses;  // The only failures that any load here may have.
-  bool direct_may_fail = false;
-  bool buffered_may_fail = false;
-  std::map<int, std::function<int(Sync)>> dma_bufs;  // By their imaginary descriptors.
-  IoctlHook hook{dma_buf_syncs([this](int fd, Sync edge) { return dma_bufs.at(fd)(edge); })};
-};
 
 // One load, and all that must hold for it.
 class Client {
@@ -105,27 +42,29 @@ class Client {
 
   // Called after every tick.
   void check(std::map<std::string, size_t>& tally) {
-    if (job_ == nullptr || ended_) return;
+    if (job_ == nullptr) return;
+    if (!has_fences(FenceState::Signaled, /*all=*/true)) {
+      EXPECT_TRUE(sink_.begins == 0 && !has_begun_reading()) << "it didn't wait for a fence";
+    }
     Next next;
-    while ((next = job_->status->next({})).kind == Next::Kind::Ready) {
+    while ((next = job_->status().next({})).kind == Next::Kind::Ready) {
       EXPECT_TRUE(named_.insert(next.index).second) << "read " << next.index << " was named twice";
       EXPECT_TRUE(batch_.has_read(next.index)) << "read " << next.index << " was named early";
       const RandomBatch::Wanted& read = batch_.wanted[next.index];
-      EXPECT_TRUE(!read.dma_buf || read.length * read.count == 0 ||
-                  brackets_[*read.dma_buf] == Access::Ended);
+      EXPECT_TRUE(!read.dma_buf || is_empty(read) || accesses_[*read.dma_buf] == Access::Ended);
     }
-    const FenceState state = job_->status->fence()->wait({});
+    const FenceState state = job_->status().fence()->wait({});
     ASSERT_EQ(next.kind == Next::Kind::End, state != FenceState::Active);
     if (state == FenceState::Active) return;
 
-    ended_ = true;
+    for (const auto& [fd, dma_buf] : used_dma_bufs()) --dma_buf->loads;
     EXPECT_FALSE(world_.simulator.is_working_for(*job_)) << "the fence moved before the load had drained";
-    for (const auto& [fd, access] : brackets_)
-      EXPECT_NE(access, Access::Started) << "a bracket was left open";
+    for (const auto& [fd, access] : accesses_)
+      EXPECT_NE(access, Access::Started) << "CPU access was never ended";
     for (const auto& [fd, bytes] : at_close_)
-      EXPECT_TRUE(bytes == bytes_in(fd)) << "written after its bracket";
+      EXPECT_TRUE(bytes == bytes_in(fd)) << "written after CPU access had ended";
     EXPECT_EQ(sink_.finishes, sink_.begin_result ? sink_.begins.load() : 0);
-    const Result<Report>& outcome = job_->status->outcome();
+    const Result<Report>& outcome = job_->status().outcome();
     EXPECT_EQ(state, outcome ? FenceState::Signaled : FenceState::Error);
     if (outcome) {
       check_success(*outcome);
@@ -134,6 +73,36 @@ class Client {
       check_failure(outcome.error());
       ++tally[outcome.error().code() == ErrorCode::Cancelled ? "cancelled" : "failed"];
     }
+    if (outcome && !options_.wait_for.empty()) ++tally["waited"];
+    if (outcome && is_beside_a_stall_) ++tally["passed a stall"];
+    world_.simulator.forget(*std::exchange(job_, nullptr));
+  }
+
+  void note_that_others_stall() { is_beside_a_stall_ = true; }
+
+  // For when nothing more will happen until the stalls end. Returns whether the load is waiting for that.
+  bool check_during_stall() const {
+    if (job_ == nullptr) return false;
+    const auto dma_bufs = used_dma_bufs();
+    const bool may_wait = std::any_of(batch_.wanted.begin(), batch_.wanted.end(),
+                                      [&](const auto& read) {
+                                        return !is_empty(read) && world_.is_on_a_stalling_device(read.file);
+                                      }) ||
+                          std::any_of(dma_bufs.begin(), dma_bufs.end(),
+                                      [](const auto& used) { return used.second->loads > 1; }) ||
+                          has_fences(FenceState::Active);
+    EXPECT_TRUE(may_wait) << "a healthy load is held up";
+    if (is_cancelled_) {
+      EXPECT_TRUE(world_.simulator.is_working_for(*job_)) << "a cancelled load waits for another's reads";
+    }
+    return true;
+  }
+
+  void cancel() {
+    excuses_.insert(ErrorCode::Cancelled);
+    if (job_ == nullptr) return;
+    is_cancelled_ = true;
+    job_->status().cancel();
   }
 
  private:
@@ -141,22 +110,51 @@ class Client {
 
   std::vector<int> make_dma_bufs() {
     std::vector<int> fds(world_.dice.among<size_t>({0, 0, 1, 3}));
+    size_t number = world_.dice.between(0, 2);
     for (int& fd : fds) {
-      fd = 1000 + static_cast<int>(world_.dma_bufs.size());
-      world_.dma_bufs[fd] = [this, fd](Sync edge) { return on_sync(fd, edge); };
+      SimulatedDmaBuf& dma_buf = world_.dma_buf(number++ % 3);
+      fd = own_descriptors_.emplace_back(dup(dma_buf.write_end.get())).get();
+      dma_bufs_[fd] = &dma_buf;
+      world_.syncs[fd] = [this, fd](Sync edge) { return on_sync(fd, edge); };
     }
     return fds;
   }
 
+  static bool is_empty(const RandomBatch::Wanted& read) { return read.length * read.count == 0; }
+
+  std::map<int, SimulatedDmaBuf*> used_dma_bufs() const {
+    std::map<int, SimulatedDmaBuf*> used;
+    for (const RandomBatch::Wanted& read : batch_.wanted) {
+      if (read.dma_buf && !is_empty(read)) used[*read.dma_buf] = dma_bufs_.at(*read.dma_buf);
+    }
+    return used;
+  }
+
+  // Whether any of the fences that it waits for has this state, or all of them.
+  bool has_fences(FenceState state, bool all = false) const {
+    const auto count = std::count_if(options_.wait_for.begin(), options_.wait_for.end(),
+                                     [&](const Fence& fence) { return fence.state() == state; });
+    return all ? count == std::ssize(options_.wait_for) : count > 0;
+  }
+
+  bool has_begun_reading() const {
+    const auto& log = world_.simulator.log;
+    return std::any_of(log.begin(), log.end(), [&](const auto& read) { return read.job == job_; });
+  }
+
   int on_sync(int fd, Sync edge) {
-    EXPECT_EQ(brackets_[fd], edge == Sync::Start ? Access::None : Access::Started);
+    EXPECT_EQ(accesses_[fd], edge == Sync::Start ? Access::None : Access::Started);
     EXPECT_TRUE(edge == Sync::End || batch_.arena.untouched());
+    SimulatedDmaBuf& dma_buf = *dma_bufs_.at(fd);
+    EXPECT_FALSE(dma_buf.used_by_a_device);
+    EXPECT_EQ(dma_buf.accessed, edge == Sync::End) << "two loads have one dma-buf";
     if (world_.dice.one_in(5)) return EINTR;
     if (edge == Sync::End) at_close_[fd] = bytes_in(fd);
-    brackets_[fd] = world_.dice.one_in(30) ? Access::Failed
+    accesses_[fd] = world_.dice.one_in(30) ? Access::Failed
                     : edge == Sync::Start  ? Access::Started
                                            : Access::Ended;
-    if (brackets_[fd] != Access::Failed) return 0;
+    dma_buf.accessed = accesses_[fd] == Access::Started;
+    if (accesses_[fd] != Access::Failed) return 0;
     excuses_.insert(ErrorCode::Io);
     planted_ = true;
     return EIO;
@@ -202,9 +200,9 @@ class Client {
       const size_t offset = read.base + chunk.offset;
       EXPECT_TRUE(
           same_bytes({chunk.data, chunk.size}, world_.files[read.file].content.subspan(offset, chunk.size)));
-      const auto first_naming = std::find_if(
-          batch_.wanted.begin(), batch_.wanted.end(),
-          [&](const auto& other) { return other.file == read.file && other.length * other.count > 0; });
+      const auto first_naming =
+          std::find_if(batch_.wanted.begin(), batch_.wanted.end(),
+                       [&](const auto& other) { return other.file == read.file && !is_empty(other); });
       const std::pair<size_t, size_t> place(first_naming - batch_.wanted.begin(), offset);
       EXPECT_GE(place, std::exchange(observed_place_, place)) << "out of file order";
       observed_bytes_ += chunk.size;
@@ -218,19 +216,22 @@ class Client {
   }
 
   void submit() {
+    if (world_.is_shut_down) return;
+    Dice& dice = world_.dice;
+    for (auto left = dice.among<size_t>({0, 0, 0, 1, 3}); left > 0; --left) {
+      const std::vector<Fence>& known = world_.fences;
+      options_.wait_for.push_back(known.empty() || dice.one_in(3) ? world_.make_fence()
+                                                                  : known[dice.between(0, known.size() - 1)]);
+    }
     const Result<detail::Job*> job = world_.simulator.submit(batch_.reads, options_);
     if (!job) {
       EXPECT_TRUE(batch_.arena.untouched());
       return check_failure(job.error());
     }
     job_ = *job;
-    if (world_.dice.one_in(5)) cancel_after(world_.dice.between(0, 6));
-  }
-
-  void cancel_after(size_t events) {
-    excuses_.insert(ErrorCode::Cancelled);
-    world_.simulator.later(
-        [=, this] { events == 0 ? job_->cancel_requested.store(true) : cancel_after(events - 1); });
+    world_.fences.push_back(detail::Access::make<Fence>(job_->status().fence()));
+    for (const auto& [fd, dma_buf] : used_dma_bufs()) ++dma_buf->loads;
+    if (dice.one_in(6)) world_.eventually([this] { cancel(); });
   }
 
   bool callback_failed() const {
@@ -243,7 +244,7 @@ class Client {
     EXPECT_EQ(named_.size(), batch_.reads.size());
     EXPECT_EQ(report.bytes, batch_.bytes);
     EXPECT_EQ(report.bytes, report.bytes_in_place + report.bytes_staged + report.bytes_buffered);
-    EXPECT_EQ(job_->status->progress().bytes_done, batch_.bytes);
+    EXPECT_EQ(job_->status().progress().bytes_done, batch_.bytes);
     EXPECT_EQ(verdicts_, options_.observer != nullptr ? 1 : 0);
     EXPECT_EQ(sink_.finished_complete, sink_.begins > 0);
     for (const Simulator::Submitted& read : world_.simulator.log) {
@@ -255,8 +256,9 @@ class Client {
   }
 
   void check_failure(const Error& error) const {
-    EXPECT_TRUE(error.code() == ErrorCode::PermissionDenied ? callback_failed()
-                                                            : excuses_.contains(error.code()))
+    EXPECT_TRUE(error.code() == ErrorCode::FenceFailed        ? has_fences(FenceState::Error)
+                : error.code() == ErrorCode::PermissionDenied ? callback_failed()
+                                                              : excuses_.contains(error.code()))
         << "a plain pread would have worked: " << error.message();
     EXPECT_TRUE(batch_.stayed_inside());
   }
@@ -264,20 +266,54 @@ class Client {
   World& world_;
   MemorySink sink_;
   FunctionObserver observer_;
+  std::vector<UniqueFd> own_descriptors_;
+  std::map<int, SimulatedDmaBuf*> dma_bufs_;  // By those descriptors.
   RandomBatch batch_;
   LoadOptions options_;
   std::set<ErrorCode> excuses_;
 
-  detail::Job* job_ = nullptr;
+  detail::Job* job_ = nullptr;  // From its submission to its end.
   std::set<size_t> named_;
-  std::map<int, Access> brackets_;
+  std::map<int, Access> accesses_;
   std::map<int, std::string> at_close_;
   std::pair<size_t, size_t> observed_place_;
   uint64_t observed_bytes_ = 0;
   int verdicts_ = 0;
   bool planted_ = false;
-  bool ended_ = false;
+  bool is_cancelled_ = false;
+  bool is_beside_a_stall_ = false;
 };
+
+// Loads come in three waves: at the start, while devices stall, and as the stalls end.
+void simulate(uint64_t seed, std::map<std::string, size_t>& tally) {
+  World world(seed);
+  std::list<Client> clients;
+  const auto add_clients = [&](size_t fewest, size_t most) {
+    for (size_t left = world.dice.between(fewest, most); left > 0; --left) clients.emplace_back(world);
+  };
+  const auto run = [&] {
+    size_t ticks = 0;
+    for (bool busy = true; busy && !::testing::Test::HasFailure();) {
+      busy = world.simulator.tick();
+      for (Client& client : clients) client.check(tally);
+      EXPECT_LT(++ticks, 1'000'000U) << "it never ends";
+    }
+    return std::count_if(clients.begin(), clients.end(), std::mem_fn(&Client::check_during_stall));
+  };
+
+  add_clients(1, 3);
+  if (run() == 0) return;
+  add_clients(1, 2);
+  for (Client& client : clients) {
+    client.note_that_others_stall();
+    if (world.dice.one_in(5)) client.cancel();
+  }
+  run();
+  if (world.simulator.staging_pools_made() > 1) ++tally["left a stalled pool"];
+  world.simulator.end_stalls();
+  add_clients(0, 1);
+  EXPECT_EQ(run(), 0) << "a load is stuck";
+}
 
 TEST(Simulation, EveryLoadIsRightOrFailsForACause) {
   const uint64_t first = from_environment("WEIGHTLIFT_FIRST_SEED", 0);
@@ -285,19 +321,12 @@ TEST(Simulation, EveryLoadIsRightOrFailsForACause) {
   std::map<std::string, size_t> tally;
   for (uint64_t seed = first; seed < first + seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(::testing::Message() << "seed " << seed);
-    World world(seed);
-    std::list<Client> clients;
-    for (size_t left = world.dice.between(1, 3); left > 0; --left) clients.emplace_back(world);
-    size_t ticks = 0;
-    for (bool busy = true; busy;) {
-      busy = world.simulator.tick();
-      for (Client& client : clients) client.check(tally);
-      ASSERT_LT(++ticks, 1'000'000U) << "it never ends";
-    }
+    simulate(seed, tally);
   }
   // The seeds must keep reaching every kind of ending.
-  for (const char* ending : {"clean", "fell back", "cancelled", "failed"})
-    EXPECT_GE(tally[ending], seeds / 50) << ending;
+  for (const char* ending :
+       {"clean", "fell back", "cancelled", "failed", "waited", "passed a stall", "left a stalled pool"})
+    EXPECT_GE(tally[ending], seeds / 200) << ending;
 }
 
 }  // namespace

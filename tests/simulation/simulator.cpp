@@ -2,145 +2,217 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 
-#include "base/access.h"
 #include "file/open_file.h"
-#include "schedule/delivery.h"
+#include "simulation/imaginary_file.h"
 
 namespace weightlift::testing {
 
-using detail::Chore;
+using detail::Event;
 using detail::Fifo;
 using detail::Job;
 using detail::Request;
-
-namespace {
-
-// File n has the descriptors kFirstFd + 2n (buffered) and the next (direct).
-constexpr int kFirstFd = 1 << 30;
-
-void forget(std::vector<const Job*>& jobs, const Job* job) {
-  jobs.erase(std::find(jobs.begin(), jobs.end(), job));
-}
-
-}  // namespace
-
-File imaginary_file(size_t number, uint64_t size) {
-  const int fd = kFirstFd + static_cast<int>(2 * number);
-  auto open = std::make_shared<detail::OpenFile>();
-  open->name = "file" + std::to_string(number);
-  open->size = size;
-  open->own = {.direct = fd + 1, .buffered = fd};
-  open->why_no_direct = "it is simulated so";
-  return detail::Access::make<File>(open, uint64_t{0}, size);
-}
-
-size_t file_of(int fd) { return static_cast<size_t>((fd - kFirstFd) / 2); }
+using detail::Task;
 
 class Simulator::FakeQueue final : public detail::ReadQueue {
  public:
-  FakeQueue(Simulator& simulator, bool is_ring) : simulator_(simulator), is_ring_(is_ring) {}
+  FakeQueue(Simulator& simulator, bool is_ring, size_t capacity)
+      : simulator_(simulator), is_ring_(is_ring), capacity_(capacity) {}
+
+  size_t capacity() const override { return capacity_; }
 
   void submit(Request& request) override {
     const auto& transfer = static_cast<const detail::Transfer&>(request);
-    EXPECT_EQ(failure_, 0) << "a broken queue got a read";
     EXPECT_EQ(request.direct, request.fd % 2 == 1);
     EXPECT_GT(request.length, 0U);
-    EXPECT_LE(++simulator_.reads_in_flight_, simulator_.settings_.depth);
-    simulator_.at_work_.push_back(transfer.job);
-    simulator_.log.push_back({transfer.job, file_of(request.fd), is_ring_, request.direct,
-                              transfer.chunk.route == detail::Route::InPlace, request.offset,
+    EXPECT_LE(++held_, capacity_) << "a read was given to a queue that can't start it";
+    EXPECT_LE(++simulator_.reads_in_flight_[request.device], simulator_.limits_.depth);
+    simulator_.log.push_back({&transfer.job(), file_of(request.fd), is_ring_, request.direct,
+                              transfer.chunk().route == detail::Route::InPlace, request.offset,
                               request.length});
-    unsent_.push(request);
+    is_ring_ ? unsent_.push(request) : start(request);
   }
 
-  void flush() override {
-    while (Request* request = unsent_.pop()) {
-      if (is_ring_ && sent_++ == simulator_.faults.ring_breaks_after) failure_ = EPERM;
-      simulator_.later([this, request, started = failure_ == 0] {
-        request->result = started ? simulator_.read(*request, is_ring_) : -ECANCELED;
-        --simulator_.reads_in_flight_;
-        forget(simulator_.at_work_, static_cast<const detail::Transfer*>(request)->job);
-        completed_.push(*request);
-      });
+  detail::Refusal flush() override {
+    Faults& faults = simulator_.faults;
+    if (unsent_.empty()) return {};
+    if (faults.ring_is_busy_for > 0) {
+      --faults.ring_is_busy_for;
+      return refuse(EAGAIN);
     }
+    for (; !unsent_.empty(); ++sent_) {
+      if (faults.ring_breaks_after && sent_ >= *faults.ring_breaks_after) return refuse(EPERM);
+      start(*unsent_.pop());
+    }
+    return {};
   }
 
-  Fifo<Request> reap() override { return std::exchange(completed_, {}); }
-  int failure() const override { return failure_; }
+  Fifo<Request> reap() override {
+    held_ -= completed_.size();
+    return std::exchange(completed_, {});
+  }
 
  private:
+  void start(Request& request) {
+    const auto at_work = simulator_.at_work_.insert(&static_cast<detail::Transfer&>(request).job());
+    const auto complete = [this, &request, at_work] {
+      request.result = simulator_.storage_.read(request, is_ring_);
+      --simulator_.reads_in_flight_[request.device];
+      simulator_.at_work_.erase(at_work);
+      completed_.push(request);
+      simulator_.wake();
+    };
+    simulator_.later([this, &request, complete] { simulator_.once_answered(request.device, complete); });
+  }
+
+  detail::Refusal refuse(int error) {
+    for (const Request* request = unsent_.front(); request != nullptr; request = request->next)
+      --simulator_.reads_in_flight_[request->device];
+    held_ -= unsent_.size();
+    return {error, std::exchange(unsent_, {})};
+  }
+
   Simulator& simulator_;
   bool is_ring_;
+  size_t capacity_;
+  size_t held_ = 0;
+  size_t sent_ = 0;
   Fifo<Request> unsent_;
   Fifo<Request> completed_;
-  size_t sent_ = 0;
-  int failure_ = 0;
 };
 
-Simulator::Simulator(Dice& dice, Queue queue, const detail::Settings& settings)
-    : dice_(dice),
-      settings_(settings),
-      staging_memory_(settings.staging_bytes),
-      staging_(staging_memory_.data(), settings.staging_bytes, settings.chunk_bytes),
-      ring_(queue != Queue::Pool ? std::make_unique<FakeQueue>(*this, true) : nullptr),
-      pool_(queue != Queue::Uring ? std::make_unique<FakeQueue>(*this, false) : nullptr),
-      scheduler_({.ring = ring_.get(),
-                  .pool = pool_.get(),
-                  .mailbox = mailbox_,
-                  .send_to_helper =
-                      [this](Chore& chore) {
-                        at_work_.push_back(chore.job);
-                        later([this, &chore] {
-                          forget(at_work_, chore.job);
-                          detail::perform(chore, mailbox_);
-                        });
-                      },
-                  .staging = staging_,
-                  .settings = settings}) {}
+// A thread takes a task in one event and does it in another, so there is a time when it can't be withdrawn.
+class Simulator::FakeHelpers final : public detail::Helpers {
+ public:
+  FakeHelpers(Simulator& simulator, uint32_t threads, detail::Mailbox<Event>& events)
+      : simulator_(simulator), idle_threads_(threads), threads_(threads), events_(events) {}
 
-Simulator::~Simulator() {
-  EXPECT_TRUE(staging_memory_.holds(staging_memory_.bytes()));
-  EXPECT_EQ(staging_.free_slots(), settings_.staging_bytes / settings_.chunk_bytes) << "a slot leaked";
+  void post(Task& task) override {
+    posted_lately_ = true;
+    waiting_[task.priority].push(task);
+    if (idle_threads_ == 0) return;
+    --idle_threads_;
+    simulator_.later([this] { take_task(); });
+  }
+
+  bool withdraw(Task& task) override { return waiting_[task.priority].withdraw(task); }
+  bool release_if_idle() override { return std::exchange(posted_lately_, false) || idle_threads_ < threads_; }
+
+ private:
+  void take_task() {
+    for (Fifo<Task>& tasks : waiting_) {
+      Task* task = tasks.pop();
+      if (task == nullptr) continue;
+      const auto at_work = simulator_.at_work_.insert(task->done.job);
+      return simulator_.later([this, task, at_work] {
+        simulator_.probed_device_.reset();
+        task->run();
+        simulator_.once_answered(simulator_.probed_device_, [this, task, at_work] {
+          simulator_.at_work_.erase(at_work);
+          events_.post(task->done);
+          take_task();
+        });
+      });
+    }
+    ++idle_threads_;
+  }
+
+  Simulator& simulator_;
+  uint32_t idle_threads_;
+  uint32_t threads_;
+  detail::Mailbox<Event>& events_;
+  detail::ByPriority<Fifo<Task>> waiting_;
+  bool posted_lately_ = false;
+};
+
+Simulator::Simulator(Dice& dice, Queue queue, const detail::Limits& limits)
+    : dice_(dice), queue_(queue), limits_(limits) {
+  if (queue != Queue::Pool) ring_ = std::make_unique<FakeQueue>(*this, true, 8 * limits.depth);
+  scheduler_.emplace(limits, static_cast<Platform&>(*this), doorbell_,
+                     must(make_staging(limits.staging_bytes, limits.chunk_bytes)));
 }
 
-KnownFile Simulator::add_file(const SimulatedFile& file) {
-  const File made = imaginary_file(files_.size(), file.content.size());
-  detail::OpenFile& open = *detail::Access::open_file(made);
-  open.block = file.block;
-  if (!file.has_direct) open.own.direct = -1;
-  if (!file.has_buffered) open.own.buffered = -1;
-  files_.push_back(file);
-  return {made, file.content};
+Simulator::~Simulator() {
+  EXPECT_FALSE(scheduler_->has_jobs()) << "a load is stuck";
+  EXPECT_EQ(scheduler_->deadline(), detail::kNever) << "an idle engine keeps waking";
+  for (const Staging& staging : staging_) {
+    EXPECT_TRUE(staging.memory.holds(staging.memory.bytes()));
+    EXPECT_TRUE(staging.pool->all_free()) << "a slot leaked";
+  }
+  const auto is_kept = [](const Staging& staging) { return staging.pool.use_count() > 1; };
+  EXPECT_EQ(std::count_if(staging_.begin(), staging_.end(), is_kept), 1) << "a stalled pool was kept";
+}
+
+detail::ReadQueue* Simulator::ring() { return ring_.get(); }
+
+std::unique_ptr<detail::ReadQueue> Simulator::make_pool(uint32_t threads) {
+  return std::make_unique<FakeQueue>(*this, false, threads);
+}
+
+std::unique_ptr<detail::Helpers> Simulator::make_helpers(uint32_t threads, detail::Mailbox<Event>& events) {
+  return std::make_unique<FakeHelpers>(*this, threads, events);
+}
+
+Result<std::shared_ptr<detail::StagingPool>> Simulator::make_staging(size_t size, size_t slot_bytes) {
+  Staging& staging = staging_.emplace_back(Staging{Guarded(size), nullptr});
+  return staging.pool = std::make_shared<detail::StagingPool>(staging.memory.data(), size, slot_bytes);
+}
+
+std::unique_ptr<detail::CacheProbe> Simulator::open_probe(const detail::OpenFile& file, int fd,
+                                                          uint64_t /*begin*/, uint64_t /*end*/) const {
+  probed_device_ = file.device;
+  return imaginary_probe(storage_.file(fd).cached_from, storage_.file(fd).cached_to);
 }
 
 Result<Job*> Simulator::submit(const std::vector<Read>& reads, const LoadOptions& options) {
-  auto job = Job::create(reads, options, settings_);
+  auto job = scheduler_->submit(reads, options);
   if (!job) return job.error();
-  (*job)->is_cached = [this, &job = **job](size_t source, uint64_t begin, uint64_t end) {
-    if (!job.probes[source]) return false;
-    const SimulatedFile& file = files_.at(file_of(job.descriptors[source].buffered));
-    return begin >= file.cached_from && end <= file.cached_to;
-  };
-  jobs_.push_back(std::move(*job));
-  mailbox_.post(jobs_.back()->chore);
-  return jobs_.back().get();
+  return jobs_.emplace_back(std::move(*job)).get();
+}
+
+void Simulator::forget(const Job& job) {
+  std::erase_if(log, [&](const Submitted& read) { return read.job == &job; });
+  std::erase_if(jobs_, [&](const auto& kept) { return kept.get() == &job; });
+}
+
+void Simulator::shut_down() {
+  scheduler_->shut_down();
+  scheduler_->step();
+}
+
+void Simulator::once_answered(std::optional<uint64_t> device, std::function<void()> event) {
+  device&& storage_.stalls(*device) ? stalled_.push_back(std::move(event)) : event();
+}
+
+void Simulator::end_stalls() {
+  faults.stalls_after.clear();
+  for (auto& event : std::exchange(stalled_, {})) later(std::move(event));
+}
+
+bool Simulator::step_if_due() {
+  if (!doorbell_.wait(-1, std::chrono::milliseconds(0)) && now_ < scheduler_->deadline()) return false;
+  scheduler_->step();
+  return true;
 }
 
 bool Simulator::tick() {
-  scheduler_.step();
-  if (events_.empty() && !scheduler_.has_paused()) {
-    EXPECT_TRUE(scheduler_.idle()) << "a load is stuck";
-    return false;
+  using namespace std::chrono_literals;
+  const bool stepped = step_if_due();
+  if (events_.empty()) {
+    if (stepped) return true;  // The step may have rung the doorbell.
+    // While a device stalls, the scheduler keeps looking for something to give back.
+    if (scheduler_->deadline() > last_event_ + 10s) return false;
+    now_ = scheduler_->deadline();
+    return true;
   }
-  if (events_.empty() || dice_.one_in(4)) scheduler_.resume_paused();
+  if (dice_.one_in(4)) now_ += 1ms;
   for (size_t left = dice_.between(1, 3); left > 0 && !events_.empty(); --left) {
     std::swap(events_[dice_.between(0, events_.size() - 1)], events_.back());
     const std::function<void()> event = std::move(events_.back());
     events_.pop_back();
     event();
   }
+  last_event_ = now_;
   return true;
 }
 
@@ -148,41 +220,8 @@ Result<Report> Simulator::load(const std::vector<Read>& reads, const LoadOptions
   const Result<Job*> job = submit(reads, options);
   if (!job) return job.error();
   run();
-  return (*job)->status->outcome();
-}
-
-bool Simulator::is_working_for(const Job& job) const {
-  return std::find(at_work_.begin(), at_work_.end(), &job) != at_work_.end();
-}
-
-int32_t Simulator::read(const Request& request, bool on_ring) {
-  const SimulatedFile& file = files_.at(file_of(request.fd));
-  if (faults.every_read_fails != 0) return -faults.every_read_fails;
-  if (on_ring && faults.ring_reads_fail != 0) return -faults.ring_reads_fail;
-  const uint64_t size = file.shrunk_to.value_or(file.content.size());
-  if (request.offset >= size) return 0;
-  if (request.direct) {
-    if (file.direct_error != 0 || file.direct_reads_nothing) return -file.direct_error;
-    const uint64_t address = detail::address_of(request.address);
-    const bool aligned = (request.offset | request.length) % file.block == 0 && address % 4096 == 0;
-    if (file.checks_alignment && !aligned) return -EINVAL;
-    const auto holds_it = [&](Bytes range) {
-      return address - detail::address_of(range.data()) < range.size();
-    };
-    if (std::any_of(faults.unpinnable.begin(), faults.unpinnable.end(), holds_it)) return -EFAULT;
-  }
-
-  const size_t available = static_cast<size_t>(std::min<uint64_t>(request.length, size - request.offset));
-  size_t count = std::min(available, file.longest_reply);
-  if (faults.hiccup_one_in != 0 && dice_.one_in(faults.hiccup_one_in)) {
-    if (dice_.one_in(2)) return -dice_.among({EINTR, EAGAIN});
-    count = dice_.between(1, count);
-  }
-  if (file.bad_offset && *file.bad_offset - request.offset < count) return -EIO;
-  // As the kernel does when a direct read crosses the end of the file.
-  if (request.direct && available < request.length) std::memset(request.address, 0, request.length);
-  std::memcpy(request.address, &file.content[request.offset], count);
-  return static_cast<int32_t>(count);
+  if ((*job)->state() != Job::State::Ended) return Error(ErrorCode::Io, "the load is stuck");
+  return (*job)->status().outcome();
 }
 
 }  // namespace weightlift::testing

@@ -1,48 +1,23 @@
 #pragma once
 
-#include <deque>
 #include <functional>
+#include <list>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "schedule/scheduler.h"
-#include "support/random_batch.h"
+#include "simulation/simulated_storage.h"
 
 namespace weightlift::testing {
 
-// A file, and how its storage misbehaves.
-struct SimulatedFile {
-  Bytes content;
-  uint64_t block = 4096;
-  bool has_direct = true;
-  bool has_buffered = true;
-  int direct_error = 0;               // Every direct read fails so.
-  bool direct_reads_nothing = false;  // Every direct read returns 0.
-  bool checks_alignment = true;       // FUSE doesn't.
-  size_t longest_reply = SIZE_MAX;
-  std::optional<uint64_t> bad_offset;  // Reads that cover it fail with EIO.
-  std::optional<uint64_t> shrunk_to;
-  uint64_t cached_from = 0;  // What the page cache is said to hold.
-  uint64_t cached_to = 0;
-};
-
-// A file whose descriptors no real file has, and the number that such a descriptor stands for.
-File imaginary_file(size_t number, uint64_t size);
-size_t file_of(int fd);
-
-// Runs the real scheduler on one thread, over queues and helpers that act in an order drawn from a seed.
-// A read writes its bytes at the last moment, just as it completes.
-class Simulator {
+// Runs the real scheduler on one thread and a clock of its own, over queues and bounded helpers that act in
+// an order drawn from a seed. A read writes its bytes at the last moment, just as it completes. The scheduler
+// is stepped only when a real one would have woken, so a lost wake-up leaves a load stuck here too.
+class Simulator final : private detail::Platform {
  public:
-  struct Faults {
-    size_t hiccup_one_in = 0;  // A short read, EINTR or EAGAIN. Never, if 0.
-    int every_read_fails = 0;
-    int ring_reads_fail = 0;
-    std::optional<size_t> ring_breaks_after;  // So many reads.
-    std::vector<Bytes> unpinnable;            // Direct reads into these fail with EFAULT.
-  };
-
   // A read as it was submitted.
   struct Submitted {
     const detail::Job* job;
@@ -51,15 +26,21 @@ class Simulator {
     uint64_t offset, length;
   };
 
-  Simulator(Dice& dice, Queue queue, const detail::Settings& settings);
+  Simulator(Dice& dice, Queue queue, const detail::Limits& limits);
+  Simulator(const Simulator&) = delete;
+  Simulator& operator=(const Simulator&) = delete;
   ~Simulator();
 
-  KnownFile add_file(const SimulatedFile& file);
+  KnownFile add_file(const SimulatedFile& file) { return storage_.add_file(file); }
 
-  // The simulator keeps the job.
+  // The simulator keeps the job, until forget().
   Result<detail::Job*> submit(const std::vector<Read>& reads, const LoadOptions& options = {});
+  // Destroys a job that has ended, as its handle may, and takes its reads out of the log.
+  void forget(const detail::Job& job);
+  void shut_down();
 
-  // Steps the scheduler, then lets some of what is pending happen. Returns false once nothing is pending.
+  // Steps the scheduler if it is due, then lets some of what is pending happen. Returns false once nothing
+  // more will happen by itself.
   bool tick();
   void run() {
     while (tick()) {
@@ -70,31 +51,58 @@ class Simulator {
 
   // Makes `event` happen in some later tick.
   void later(std::function<void()> event) { events_.push_back(std::move(event)); }
+  // For when the test has made a descriptor ready that the scheduler may be polling.
+  void wake() { doorbell_.ring(); }
+  // Lets every stalled call go on, and no later one stall.
+  void end_stalls();
 
-  // Whether a read or a chore of this job is still out.
-  bool is_working_for(const detail::Job& job) const;
+  // Whether a read or a task of this job has begun and not ended.
+  bool is_working_for(const detail::Job& job) const { return at_work_.contains(&job); }
+  const detail::Scheduler& scheduler() const { return *scheduler_; }
+  detail::Time now() const override { return now_; }
+  size_t staging_pools_made() const { return staging_.size(); }
 
   Faults faults;
   std::vector<Submitted> log;
 
  private:
   class FakeQueue;
-  int32_t read(const detail::Request& request, bool on_ring);
+  class FakeHelpers;
+  struct Staging {
+    Guarded memory;
+    std::shared_ptr<detail::StagingPool> pool;
+  };
+
+  detail::ReadQueue* ring() override;
+  bool has_pools() const override { return queue_ != Queue::Uring; }
+  std::unique_ptr<detail::ReadQueue> make_pool(uint32_t threads) override;
+  std::unique_ptr<detail::Helpers> make_helpers(uint32_t threads,
+                                                detail::Mailbox<detail::Event>& events) override;
+  Result<std::shared_ptr<detail::StagingPool>> make_staging(size_t size, size_t slot_bytes) override;
+  std::unique_ptr<detail::CacheProbe> open_probe(const detail::OpenFile& file, int fd, uint64_t begin,
+                                                 uint64_t end) const override;
+
+  // Does `event` now, or when the stall ends if `device` has one.
+  void once_answered(std::optional<uint64_t> device, std::function<void()> event);
+  bool step_if_due();
 
   Dice& dice_;
-  detail::Settings settings_;
-  std::deque<SimulatedFile> files_;
+  Queue queue_;
+  detail::Limits limits_;
+  SimulatedStorage storage_{dice_, faults};
+  detail::Time now_;
+  detail::Time last_event_;
   detail::Doorbell doorbell_;
-  detail::Mailbox<detail::Chore> mailbox_{doorbell_};
-  Guarded staging_memory_;
-  detail::StagingRing staging_;
+  std::list<Staging> staging_;
   std::unique_ptr<FakeQueue> ring_;
-  std::unique_ptr<FakeQueue> pool_;
-  detail::Scheduler scheduler_;
+  std::optional<detail::Scheduler> scheduler_;
   std::vector<std::unique_ptr<detail::Job>> jobs_;
+
   std::vector<std::function<void()>> events_;
-  std::vector<const detail::Job*> at_work_;
-  size_t reads_in_flight_ = 0;
+  std::vector<std::function<void()>> stalled_;
+  std::multiset<const detail::Job*> at_work_;
+  std::map<uint64_t, size_t> reads_in_flight_;     // By device.
+  mutable std::optional<uint64_t> probed_device_;  // Tells a helper which device its task has waited for.
 };
 
 }  // namespace weightlift::testing

@@ -4,22 +4,12 @@
 #include <unistd.h>
 
 #include <climits>
+#include <deque>
 #include <thread>
 
 #include "support/callbacks.h"
+#include "system/call_hooks.h"
 #include "system/faulty_fuse.h"
-
-// A daemon can't answer with success and leave the memory alone, so the linker puts this in place of pread.
-namespace {
-std::atomic<bool> direct_preads_write_nothing = false;
-}
-// NOLINTBEGIN(bugprone-reserved-identifier)
-extern "C" ssize_t __real_pread64(int fd, void* memory, size_t size, off_t offset);
-extern "C" ssize_t __wrap_pread64(int fd, void* memory, size_t size, off_t offset) {
-  if (direct_preads_write_nothing && (fcntl(fd, F_GETFL) & O_DIRECT) != 0) return static_cast<ssize_t>(size);
-  return __real_pread64(fd, memory, size, offset);
-}
-// NOLINTEND(bugprone-reserved-identifier)
 
 namespace weightlift::testing {
 namespace {
@@ -162,11 +152,13 @@ TEST_P(Fuse, WhoseDirectReadsLeaveTheMemoryAloneIsNoticedEvenWithOneDescriptor) 
   const FaultyFuse fuse(content_, /*page_cache=*/false);
   load_rightly(open_on(fuse));  // The heap may now hold the right bytes.
   const UniqueFd fd(open(fuse.path().c_str(), O_DIRECT | O_CLOEXEC));
-  direct_preads_write_nothing = true;
+  // A daemon can't answer with success and leave the memory alone.
+  const PreadHook hook([](int from, const void*, size_t size) {
+    return (fcntl(from, F_GETFL) & O_DIRECT) != 0 ? std::optional(static_cast<ssize_t>(size)) : std::nullopt;
+  });
   EXPECT_TRUE(noted_once(load_rightly(open_on(fuse)), "wrong bytes"));
   EXPECT_TRUE(fails(make_engine().load(must(File::borrow(fd.get(), {.reopen = false}))),
                     ErrorCode::Unsupported, {"wrong bytes"}));
-  direct_preads_write_nothing = false;
 }
 
 TEST_P(Fuse, IsNotTrustedAfterManyZeros) {
@@ -249,8 +241,6 @@ TEST_P(Fuse, AStalledReadKeepsACancelledLoadActiveUntilItEnds) {
     EXPECT_FALSE(load.wait_for(20ms));
     EXPECT_EQ(load.next(1ms).kind, Next::Kind::Timeout);
     EXPECT_EQ(load.fence().wait(20ms), FenceState::Active);
-    const Load other = must(engine.submit({}));
-    EXPECT_TRUE(other.wait_for(20s)) << "the scheduler is held up";
 
     fuse->stalls = false;
     EXPECT_EQ(load.fence().wait(), FenceState::Error);
@@ -258,6 +248,65 @@ TEST_P(Fuse, AStalledReadKeepsACancelledLoadActiveUntilItEnds) {
     EXPECT_TRUE(fails(load.wait(), ErrorCode::Cancelled));
     load_rightly(file);  // The daemon answers in order, so any stray read has landed by now.
     EXPECT_TRUE(memory.untouched());
+  }
+}
+
+// With the default options, and a stalled load that is large enough to take all that they allow.
+TEST_P(Fuse, ThatStallsHoldsUpNoLoadFromAnotherDevice) {
+  constexpr size_t kHealthy = 16 << 20;
+  const std::vector<std::byte> large(80 << 20, std::byte{1});
+  const ScratchFile scratch(kHealthy);
+  const Queue other_queue = GetParam() == Queue::Uring ? Queue::Auto : Queue::Pool;
+  for (const auto& [queue, misalignment] :
+       {std::pair(GetParam(), size_t{0}), {GetParam(), size_t{1}}, {other_queue, size_t{1}}}) {
+    FaultyFuse fuse(large, /*page_cache=*/false);
+    Engine engine = must(Engine::create({.queue = queue}));
+    const File file = open_on(fuse);
+    fuse->faults_from = kLater;
+    fuse->stalls = true;
+    std::deque<Guarded> memories;
+    std::vector<Load> loads;
+    for (int load = 0; load < 4; ++load) {
+      const size_t size = large.size() / 4;
+      loads.push_back(
+          must(engine.submit({{file, 0, size, memories.emplace_back(size, misalignment).destination()}})));
+    }
+    while (!fuse->is_stalled) std::this_thread::sleep_for(1ms);
+    EXPECT_FALSE(loads.back().wait_for(100ms));
+
+    Guarded in_place(kHealthy);
+    Guarded staged(kHealthy, 1);
+    Guarded buffered(kHealthy);
+    StalledSink sink(kHealthy);
+    sink.release();
+    const auto ends_meanwhile = [&](const Destination& to, Cache cache) {
+      loads.push_back(must(engine.submit({{scratch.open(), 0, kHealthy, to}}, {.cache = cache})));
+      return loads.back().wait_for(20s);
+    };
+    EXPECT_TRUE(ends_meanwhile(in_place.destination(), Cache::Direct) &&
+                ends_meanwhile(staged.destination(), Cache::Direct) && ends_meanwhile(sink, Cache::Direct) &&
+                ends_meanwhile(buffered.destination(), Cache::Buffered))
+        << "load " << loads.size() << ", misaligned by " << misalignment;
+
+    fuse->stalls = false;
+    for (const Load& load : loads) EXPECT_TRUE(load.wait());
+    if (HasFailure()) return;
+    for (const Guarded* memory : {&in_place, &staged, &buffered})
+      EXPECT_TRUE(memory->holds(scratch.content()));
+    EXPECT_TRUE(same_bytes(sink.memory, scratch.content()));
+    for (const Guarded& memory : memories) EXPECT_TRUE(memory.holds(Bytes(large).first(large.size() / 4)));
+  }
+}
+
+TEST_P(Fuse, ThatRefusesOrLiesGivesTheRightBytesToAPlainRead) {
+  for (const int error : {0, EINVAL}) {
+    FaultyFuse fuse(content_, /*page_cache=*/false);
+    fuse->direct_error = error;
+    fuse->direct_gives_zeros = true;
+    fuse->longest_reply = 1001;
+    Guarded memory(50'000, 1);
+    EXPECT_TRUE(open_on(fuse).read(5000, memory.data(), 50'000));
+    EXPECT_TRUE(memory.holds(content_.subspan(5000, 50'000)));
   }
 }
 

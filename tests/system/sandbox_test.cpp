@@ -216,8 +216,10 @@ TEST_F(Sandbox, WithNoThreadToSpareAnEngineCarriesOn) {
     refuse_calls({SYS_clone, SYS_clone3}, EAGAIN);
     EXPECT_EQ(load(engine, scratch_.open(), 1).bytes_staged, kBlocks);
     EXPECT_TRUE(fails(Engine::create(), ErrorCode::OutOfResources, {"thread"}));
-    EXPECT_TRUE(
-        fails(engine.submit({}, {.wait_for = {ManualFence().fence}}), ErrorCode::OutOfResources, {"thread"}));
+    const ManualFence device;
+    const Load waiting = must(engine.submit({}, {.wait_for = {device.fence}}));
+    device.signal();
+    EXPECT_TRUE(waiting.wait());
   }));
 }
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+
+namespace weightlift::detail {
+
+using Time = std::chrono::steady_clock::time_point;
+
+// As a deadline: there is none.
+inline constexpr Time kNever = Time::max();
+
+// The scheduler's only source of time, so that a test can supply its own. Safe from any thread.
+class Clock {
+ public:
+  virtual Time now() const = 0;
+
+ protected:
+  ~Clock() = default;
+};
+
+inline double seconds_between(Time start, Time end) {
+  return std::chrono::duration<double>(end - start).count();
+}
+
+// When a caller's time-out that starts now ends. The longest become a century, which doesn't overflow.
+inline Time deadline_after(std::chrono::milliseconds timeout) {
+  return std::chrono::steady_clock::now() +
+         std::clamp<std::chrono::milliseconds>(timeout, {}, std::chrono::hours(24 * 365 * 100));
+}
+
+}  // namespace weightlift::detail

@@ -1,0 +1,16 @@
+#pragma once
+
+// Numbers from the kernel's interface that older C libraries' headers lack.
+
+namespace weightlift::detail::kernel {
+
+// cachestat(), from Linux 6.5. The number is wrong on Alpha and MIPS, where the call fails.
+inline constexpr long kCachestat = 451;
+
+// MADV_POPULATE_WRITE, from Linux 5.14.
+inline constexpr int kPopulateWrite = 23;
+
+// IORING_REGISTER_IOWQ_MAX_WORKERS, from Linux 5.15.
+inline constexpr unsigned kRegisterMaxWorkers = 19;
+
+}  // namespace weightlift::detail::kernel

@@ -1,0 +1,19 @@
+#pragma once
+
+// How long the engine keeps trying a call that the kernel says to try again: about a second.
+
+#include <cerrno>
+#include <chrono>
+#include <cstdint>
+
+namespace weightlift::detail {
+
+// Attempts in a row that make no progress. Those after the quick ones are a pause apart.
+inline constexpr uint32_t kMostAttempts = 200;
+inline constexpr uint32_t kQuickAttempts = 3;
+inline constexpr std::chrono::milliseconds kPause{5};
+
+// Whether a read that failed with `error` is worth repeating unchanged.
+inline bool is_transient(int error) { return error == EINTR || error == EAGAIN; }
+
+}  // namespace weightlift::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "file/open_file.h"
+
+namespace weightlift::detail {
+
+// File::read: fills `into` from `offset` in the whole file, on the calling thread. What isn't cached is read
+// directly where that is known to work, so that reading a header doesn't read ahead into the page cache.
+Result<void> read_now(OpenFile& file, uint64_t offset, std::span<std::byte> into);
+
+}  // namespace weightlift::detail

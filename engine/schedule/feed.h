@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "plan/plan.h"
+#include "schedule/limits.h"
+#include "schedule/source.h"
+#include "schedule/transfer.h"
+
+namespace weightlift::detail {
+
+// A job's chunks that are waiting to be read. They are cut before they are due, for two reasons.
+//
+// A direct read faults its pages in while it is being submitted: for a ring, on the scheduler's thread alone,
+// and with the drive idle. Cutting ahead gives helpers the time to do that first.
+//
+// And chunks that are in the page cache need no drive. They wait apart, for threads to copy, and the cutting
+// goes on past them, so that the drive has the rest to read meanwhile.
+class Feed {
+ public:
+  // `batch` and `sources` must outlive it.
+  Feed(Job& job, const Batch& batch, std::span<Source> sources, const LoadOptions& options);
+
+  bool all_cut() const { return plan_.done(); }
+  // The file of the next chunk to be cut, or null if enough are waiting or none is left.
+  Source* source_to_cut() const;
+  // Cuts a chunk from source_to_cut(). Returns its new transfer, which the caller must delete in the end, or
+  // null if it was joined to the one before.
+  Transfer* cut();
+
+  // The transfers that are due, or null. Each stays in the feed until take().
+  Transfer* next_copy() const { return cached_.front(); }
+  // It has the best route that its file still allows.
+  Transfer* next_read();
+  void take(Transfer& transfer);
+
+  // Takes back a transfer that must be read again. It goes before all that haven't been read yet: if it has
+  // lost its slot, it must get another before any later chunk does.
+  void put_back(Transfer& transfer);
+
+  // Removes and returns any transfer that no helper has, or null.
+  Transfer* drop_one();
+
+ private:
+  bool join_last_copy(const Chunk& chunk, const Limits& limits);
+  Transfer& rerouted(Transfer& transfer);
+
+  Job& job_;
+  std::span<Source> sources_;
+  bool observed_;
+  Plan plan_;
+  uint64_t next_sequence_ = 0;
+  Fifo<Transfer> planned_;  // In order. Some may still be Prefaulting.
+  Fifo<Transfer> cached_;   // Plain copies, which wait for no other chunk.
+  Fifo<Transfer> retries_;
+};
+
+}  // namespace weightlift::detail

@@ -1,0 +1,50 @@
+#include "schedule/fork_guard.h"
+
+#include <cassert>
+#include <utility>
+
+#include "base/access.h"
+#include "memory/buffer_part.h"
+
+namespace weightlift::detail {
+
+Result<ForkGuard> ForkGuard::from(const std::vector<Read>& reads, const Batch& batch) {
+  ForkGuard guard;
+  for (const Member& member : batch.members) {
+    const auto& buffer = Access::part(reads[member.read].destination);
+    if (!buffer) continue;
+    if (guard.allocations_.empty() || guard.allocations_.back().memory != buffer->memory.get()) {
+      if (buffer->memory->lost_in_fork()) {
+        return error_in_read({ErrorCode::Forked,
+                              "the parent process was loading into this buffer at the fork: make a new one"},
+                             member.read, reads.size());
+      }
+      guard.allocations_.push_back({buffer->memory.get()});
+    }
+    ++guard.allocations_.back().unfinished_reads;
+    guard.allocation_of_read_.resize(reads.size(), kNone);
+    guard.allocation_of_read_[member.read] = guard.allocations_.size() - 1;
+  }
+  return guard;
+}
+
+void ForkGuard::hide_all() {
+  hiding_ = true;
+  for (const Allocation& allocation : allocations_) allocation.memory->hide_from_children();
+}
+
+void ForkGuard::read_completed(size_t read) {
+  assert(hiding_);
+  if (allocation_of_read_.empty() || allocation_of_read_[read] == kNone) return;
+  Allocation& allocation = allocations_[allocation_of_read_[read]];
+  if (--allocation.unfinished_reads == 0) allocation.memory->show_to_children();
+}
+
+void ForkGuard::show_the_rest() {
+  if (!std::exchange(hiding_, false)) return;
+  for (const Allocation& allocation : allocations_) {
+    if (allocation.unfinished_reads > 0) allocation.memory->show_to_children();
+  }
+}
+
+}  // namespace weightlift::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "base/clock.h"
+#include "base/mailbox.h"
+#include "file/cache_probe.h"
+#include "memory/staging.h"
+#include "queue/read_queue.h"
+#include "schedule/task.h"
+
+namespace weightlift::detail {
+
+// Where the scheduler gets time, threads, memory and I/O. An engine's are real, and the tests simulate them.
+class Platform : public Clock {
+ public:
+  // Null if the engine has no io_uring.
+  virtual ReadQueue* ring() = 0;
+  // False if the caller asked for io_uring alone. Safe from any thread.
+  virtual bool has_pools() const = 0;
+  virtual std::unique_ptr<ReadQueue> make_pool(uint32_t threads) = 0;
+
+  // They post each task's event to `events`.
+  virtual std::unique_ptr<Helpers> make_helpers(uint32_t threads, Mailbox<Event>& events) = 0;
+
+  virtual Result<std::shared_ptr<StagingPool>> make_staging(size_t size, size_t slot_bytes) = 0;
+
+  // As CacheProbe::open. Safe from any thread.
+  virtual std::unique_ptr<CacheProbe> open_probe(const OpenFile& file, int fd, uint64_t begin,
+                                                 uint64_t end) const = 0;
+
+ protected:
+  ~Platform() = default;
+};
+
+}  // namespace weightlift::detail

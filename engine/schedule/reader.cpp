@@ -1,0 +1,234 @@
+#include "schedule/reader.h"
+
+#include <cassert>
+#include <cerrno>
+
+#include "memory/prefault.h"
+
+namespace weightlift::detail {
+namespace {
+
+// Fewer bytes fault faster than a helper can be woken.
+constexpr uint64_t kShortestPrefault = 256 << 10;
+// Each read that starts brings another turn to cut. So this is enough to race ahead through cached chunks,
+// and never keeps the scheduler long.
+constexpr int kMostCutsAtOnce = 16;
+
+bool needs_prefault(const Chunk& chunk, Cache cache) {
+  // Only Cache::Auto may call mincore, which some sandboxes kill for.
+  return chunk.route == Route::InPlace && chunk.length >= kShortestPrefault &&
+         (cache != Cache::Auto || !is_resident(chunk.address + chunk.length / 2));
+}
+
+}  // namespace
+
+Reader::Reader(const Parts& parts)
+    : parts_(parts),
+      feed_(parts.job, parts.batch, parts.sources, parts.options),
+      cut_turn_(parts.job, parts.options.priority),
+      copy_turn_(parts.job, parts.options.priority),
+      read_turn_(parts.job, parts.options.priority) {}
+
+void Reader::line_up() {
+  const Source* to_cut = parts_.outcome.failed() ? nullptr : feed_.source_to_cut();
+  to_cut != nullptr ? to_cut->device().line_up(cut_turn_, {Need::Cut}) : cut_turn_.leave();
+  line_up_for_reads();
+}
+
+void Reader::line_up_for_reads() {
+  next_read_ = parts_.outcome.failed() ? nullptr : feed_.next_read();  // Rerouting may fail the job.
+  if (parts_.outcome.failed()) {
+    for (Turn* turn : {&cut_turn_, &copy_turn_, &read_turn_}) turn->leave();
+    while (Transfer* transfer = feed_.drop_one()) retire(*transfer);
+    return;
+  }
+  next_read_ != nullptr ? line_up_for_drive(*next_read_) : read_turn_.leave();
+  if (const Transfer* copy = feed_.next_copy()) {
+    source_of(*copy).device().line_up(copy_turn_, {Need::Copy, source_of(*copy).on_ring()});
+  } else {
+    copy_turn_.leave();
+  }
+}
+
+// Where only the job's own transfers hold this one back, it stays out of the line until one of them returns.
+void Reader::line_up_for_drive(const Transfer& transfer) {
+  const Source& source = source_of(transfer);
+  Device& device = source.device();
+  Need need = Need::Read;
+  if (transfer.needs_slot()) {
+    if (!device.may_stage_more(staged_bytes_in_flight_)) return read_turn_.leave();
+    if (parts_.loan.active()) {
+      if (!parts_.loan.has_slot(transfer.chunk().route != Route::Buffered)) return read_turn_.leave();
+    } else {
+      // An observer keeps later chunks waiting for earlier ones. If those were on a device that stalls, the
+      // later ones would hold another device's slots for good.
+      if (parts_.options.observer != nullptr && claims_ > 0 && last_claimer_ != &device)
+        return read_turn_.leave();
+      need = has_callbacks() ? Need::CallbackSlot : Need::MemorySlot;
+    }
+  }
+  device.line_up(read_turn_, {need, source.on_ring(), slots_held_});
+}
+
+void Reader::take_turn(Need need) {
+  assert(!parts_.outcome.failed());
+  if (need == Need::Cut) {
+    parts_.outcome.fail_unless(without_throwing([this]() -> Result<void> {
+      cut_ahead();
+      return {};
+    }));
+    return line_up_for_reads();
+  }
+  Transfer& transfer = need == Need::Copy ? *feed_.next_copy() : *next_read_;
+  feed_.take(transfer);
+  if (need == Need::MemorySlot || need == Need::CallbackSlot) {
+    Device& device = source_of(transfer).device();
+    transfer.exchange_slot(device.claim_slot(has_callbacks()));
+    last_claimer_ = &device;
+    ++slots_held_;
+    ++claims_;
+  } else if (transfer.needs_slot()) {
+    transfer.exchange_slot(parts_.loan.take(transfer.chunk().route != Route::Buffered));
+  }
+  start(transfer);
+  line_up();
+}
+
+// Cuts only for the device that gave the turn.
+void Reader::cut_ahead() {
+  const Priority priority = parts_.options.priority;
+  Device& device = feed_.source_to_cut()->device();
+  for (int cuts = 0; cuts < kMostCutsAtOnce && device.may_prefault(priority); ++cuts) {
+    const Source* source = feed_.source_to_cut();
+    if (source == nullptr) return;
+    if (&source->device() != &device) return source->device().line_up(cut_turn_, {Need::Cut});
+    Transfer* transfer = feed_.cut();
+    if (transfer == nullptr) continue;
+    ++transfers_;
+    if (!needs_prefault(transfer->chunk(), parts_.options.cache)) continue;
+    device.prefault_started(priority);
+    parts_.copiers.post(transfer->start_prefault(priority));
+  }
+}
+
+void Reader::on_prefaulted(Transfer& transfer) {
+  transfer.enter(Transfer::State::Waiting);
+  source_of(transfer).device().prefault_ended(parts_.options.priority);
+}
+
+void Reader::start(Transfer& transfer) {
+  const Source& source = source_of(transfer);
+  transfer.start_read(source.on_ring());
+  transfer.fd = source.fd(transfer.direct);
+  transfer.device = source.file().device;
+  transfer.blocks_to_start = source.file().may_be_fuse;
+  if (transfer.chunk().route == Route::Staged) staged_bytes_in_flight_ += transfer.length;
+  parts_.outcome.read_started(transfer.chunk());
+  source.device().start_read(transfer);
+}
+
+bool Reader::on_read(Transfer& transfer) {
+  using Verdict = Transfer::Verdict;
+  Source& source = source_of(transfer);
+  parts_.outcome.read_ended(transfer.chunk(), static_cast<uint64_t>(std::max(transfer.result, 0)));
+  if (transfer.result > 0 && transfer.direct && parts_.loan.owns(transfer.slot())) parts_.loan.pass_trial();
+
+  const Verdict verdict =
+      parts_.outcome.failed() ? Verdict::Again : transfer.classify_result(source.routes().block);
+  if (verdict == Verdict::Later) {
+    source.device().pause(transfer);
+    return false;
+  }
+  leave_flight(transfer);
+  if (verdict == Verdict::Complete) {
+    transfer.enter(Transfer::State::Read);
+    end_claim(transfer);
+    return true;
+  }
+  if (verdict == Verdict::StepDown) {
+    step_down(transfer);
+    transfer.restart();
+  }
+  feed_.put_back(transfer);
+  return false;
+}
+
+void Reader::on_refused(Transfer& transfer, int error) {
+  parts_.outcome.read_ended(transfer.chunk(), 0);
+  on_resumed(transfer);
+  if (error == 0) return;
+  if (parts_.has_pools) return leave_ring("io_uring failed after set-up", error);
+  parts_.outcome.fail(make_error(ErrorCode::Unsupported, error,
+                                 FMT_COMPILE("io_uring stopped working ({}): use the auto or pool queue"),
+                                 describe(error)));
+}
+
+void Reader::on_resumed(Transfer& transfer) {
+  leave_flight(transfer);
+  feed_.put_back(transfer);
+}
+
+void Reader::leave_flight(const Transfer& transfer) {
+  if (transfer.chunk().route == Route::Staged) staged_bytes_in_flight_ -= transfer.length;
+  source_of(transfer).device().read_ended(transfer);
+}
+
+void Reader::end_claim(const Transfer& transfer) {
+  if (transfer.slot().data == nullptr || parts_.loan.owns(transfer.slot())) return;
+  --claims_;
+  source_of(transfer).device().end_claim();
+}
+
+void Reader::retire(Transfer& transfer) {
+  if (transfer.state() == Transfer::State::Waiting) end_claim(transfer);
+  transfer.enter(Transfer::State::Done);
+  if (const Slot& slot = transfer.slot(); parts_.loan.owns(slot)) {
+    parts_.loan.give_back(slot);
+  } else if (slot.data != nullptr) {
+    slot.pool->give_back(slot);
+    --slots_held_;
+  }
+  --transfers_;
+  delete &transfer;
+}
+
+// Takes the first step down the ladder that could help: see Source.
+void Reader::step_down(Transfer& transfer) {
+  Source& source = source_of(transfer);
+  const int error = transfer.failure();
+  const bool refused = transfer.direct && (error == EINVAL || error == EFAULT);
+  if (refused && transfer.chunk().route == Route::InPlace) return leave_in_place(source, error);
+  if (refused && parts_.loan.on_trial() && parts_.loan.owns(transfer.slot())) {
+    parts_.loan.give_back(transfer.exchange_slot({}));
+    parts_.loan.end();
+    return parts_.outcome.note(
+        FMT_COMPILE(
+            "Staged through the engine's memory, because a direct read into the sink's was refused ({})."),
+        describe(error));
+  }
+  if (!refused && error != 0 && transfer.on_ring() && parts_.has_pools)
+    return leave_ring("a read through io_uring failed", error);
+  source.leave_direct_or_fail({transfer.offset, transfer.length, error}, transfer.direct,
+                              transfer.began_on_boundary() && !parts_.loan.active());
+}
+
+void Reader::leave_in_place(Source& source, int error) {
+  if (!source.leave_in_place()) return;
+  if (error == EFAULT) {  // That is about the memory, which the other files are probably bound for too.
+    for (Source& other : parts_.sources) other.leave_in_place();
+  }
+  parts_.outcome.note(
+      FMT_COMPILE("Staged and copied '{}', because a direct read into the destination was refused ({}){}."),
+      source.file().name, describe(error),
+      error == EFAULT ? ", as it is for device memory that the kernel can't pin" : "");
+}
+
+void Reader::leave_ring(const char* cause, int error) {
+  bool was_on_ring = false;
+  for (Source& source : parts_.sources) was_on_ring |= source.leave_ring();
+  if (!was_on_ring) return;
+  parts_.outcome.uses_pool();
+  parts_.outcome.note(FMT_COMPILE("Used the pread pool, because {} ({})."), cause, describe(error));
+}
+
+}  // namespace weightlift::detail

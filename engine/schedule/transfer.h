@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "memory/staging.h"
+#include "plan/plan.h"
+#include "queue/read_queue.h"
+#include "schedule/delivery.h"
+#include "schedule/task.h"
+
+namespace weightlift::detail {
+
+// One chunk, from the moment that it is cut until its bytes have been delivered. As a Request it describes
+// its latest read, of which it may need several.
+class Transfer : public Request {
+ public:
+  enum class State {
+    Waiting,      // In its job's feed, for its first read or for another.
+    Prefaulting,  // In the feed too, while a helper faults in its destination.
+    Reading,      // In a queue.
+    Paused,       // With its device, after a transient error.
+    Read,         // Its bytes are in the destination or in its slot.
+    Copying,      // A helper copies from its slot to memory.
+    AwaitingCallbacks,
+    InCallbacks,  // With the observer or the sinks.
+    Done,
+  };
+
+  enum class Verdict {
+    Complete,  // The wanted bytes are in memory.
+    Again,     // Read on at once.
+    Later,     // Read on after a pause.
+    StepDown,  // This way of reading has failed: see failure(), and then restart().
+  };
+
+  // `sequence` counts the job's chunks. `cached` if the chunk was in the page cache when it was cut.
+  Transfer(Job& job, Chunk chunk, uint64_t sequence, bool cached)
+      : job_(job), chunk_(std::move(chunk)), sequence_(sequence), cached_(cached) {}
+
+  Job& job() const { return job_; }
+  const Chunk& chunk() const { return chunk_; }
+  uint64_t sequence() const { return sequence_; }
+  State state() const { return state_; }
+  // The only way in which the state changes.
+  void enter(State state);
+
+  bool cached() const { return cached_; }
+  // Whether it needs neither the drive nor a slot, only a thread to copy from the page cache.
+  bool is_plain_copy() const { return cached_ && chunk_.address != nullptr; }
+  // Takes in a plain copy that follows this one, in both the file and the span.
+  void extend(const Chunk& following);
+
+  const Slot& slot() const { return slot_; }
+  bool needs_slot() const { return chunk_.address == nullptr && slot_.data == nullptr; }
+  Slot exchange_slot(Slot slot) { return std::exchange(slot_, slot); }
+
+  // Keeps the chunk off a route that was refused after it was cut. On a new route it starts over.
+  void reroute(const Plan& plan, const Routes& routes);
+
+  // Describes the next read, but for its file, and enters Reading.
+  void start_read(bool on_ring);
+  bool on_ring() const { return on_ring_; }
+
+  // Decides what the latest read's result calls for. `block` is the file's.
+  Verdict classify_result(uint64_t block);
+  // The errno of a read that gave no bytes, or 0 if the file ended.
+  int failure() const { return -result; }
+  // Whether the latest read began on a block boundary, as a well-formed direct read does.
+  bool began_on_boundary() const { return done_ == resume_offset_; }
+  // Forgets its failed attempts, and any bytes after the last block boundary.
+  void restart();
+
+  // Each enters the state that goes with it. A TransferReturned event says when the work is done.
+  Task& start_prefault(Priority priority);
+  Task& start_copy(const Batch& batch, Priority priority);
+  Handover& start_handover(const Batch& batch, Mailbox<Event>& events);
+  const Result<void>& handover_outcome() const { return handover_.outcome(); }
+
+ private:
+  struct PrefaultTask final : Task {
+    Result<void> work() override;
+
+    std::byte* data = nullptr;
+    size_t size = 0;
+  };
+
+  Task& address_task(Task& task, Priority priority);
+
+  Job& job_;
+  Chunk chunk_;
+  uint64_t sequence_;
+  bool cached_;
+  State state_ = State::Waiting;
+  Slot slot_;
+
+  bool on_ring_ = false;
+  uint64_t done_ = 0;           // Where in the chunk the next read starts.
+  uint64_t resume_offset_ = 0;  // Where a retry restarts: `done_`, rounded down to a block for direct reads.
+  uint32_t attempts_ = 0;       // Fruitless ones, since `resume_offset_` last moved.
+
+  PrefaultTask prefault_;
+  CopyTask copy_;
+  Handover handover_;
+};
+
+}  // namespace weightlift::detail

@@ -36,11 +36,18 @@ if(BUILD_SHARED_LIBS AND NOT WEIGHTLIFT_BUILD_TOOLS AND NOT WEIGHTLIFT_BUILD_TES
 endif()
 
 add_subdirectory(engine)
+
+# The libraries are compiled file by file, so that a static link takes only what it uses. The programs gain nothing
+# by that, and most of their time goes to the headers that their sources share.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
 if(WEIGHTLIFT_BUILD_TOOLS OR WEIGHTLIFT_BUILD_BENCH)
   if(NOT TARGET weightlift::checkpoint OR NOT TARGET weightlift::sha256)
     message(FATAL_ERROR "The command and the benchmarks need simdjson and OpenSSL: install both, "
       "or turn WEIGHTLIFT_BUILD_TOOLS and WEIGHTLIFT_BUILD_BENCH off")
   endif()
+  add_subdirectory(tools/machine)
   add_subdirectory(bench)
 endif()
 if(WEIGHTLIFT_BUILD_TOOLS)

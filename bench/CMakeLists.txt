@@ -3,27 +3,16 @@ find_package(nlohmann_json 3.9 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-set(CMAKE_UNITY_BUILD ON)  # Most of the time goes to shared headers.
-
 # One implementation for the command and the suites. It is not a public interface.
 add_library(weightlift_bench STATIC
   subject.cpp page_cache.cpp temporary_file.cpp
   modes/modes.cpp modes/baselines.cpp modes/limit.cpp modes/fio.cpp
-  meter.cpp memory_room.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp
-  devices/opencl_memory.cpp devices/cuda_memory.cpp)
+  meter.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp)
 target_compile_features(weightlift_bench PUBLIC cxx_std_20)
 target_include_directories(weightlift_bench PUBLIC .)
 target_include_directories(weightlift_bench SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(weightlift_bench
-  PUBLIC weightlift::core fmt::fmt PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
-
-foreach(sink IN ITEMS opencl cuda)
-  if(TARGET weightlift::${sink})
-    string(TOUPPER WEIGHTLIFT_HAS_${sink} macro)
-    target_compile_definitions(weightlift_bench PRIVATE ${macro})
-    target_link_libraries(weightlift_bench PRIVATE weightlift::${sink} weightlift_${sink}_calls)
-  endif()
-endforeach()
+  PUBLIC weightlift_machine PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
 
 if(WEIGHTLIFT_BUILD_BENCH)
   find_package(benchmark REQUIRED)

@@ -5,12 +5,12 @@
 #include <fstream>
 
 #include "check.h"
-#include "memory_room.h"
+#include "machine/memory_room.h"
 
 namespace weightlift::bench {
 namespace {
 
-uint64_t peak_resident_bytes() { return kibibytes_in("/proc/self/status", "VmHWM:"); }
+uint64_t peak_resident_bytes() { return machine::kibibytes_in("/proc/self/status", "VmHWM:"); }
 
 // Lowers the peak to what is resident now, and returns that.
 uint64_t reset_peak() {

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "check.h"
+
 namespace weightlift::bench {
 namespace {
 

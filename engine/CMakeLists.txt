@@ -31,7 +31,14 @@ set(WEIGHTLIFT_HAS_URING ${WEIGHTLIFT_HAS_URING} PARENT_SCOPE)
 set(system_libraries -pthread)
 if(WEIGHTLIFT_HAS_URING)
   set(uring_queue queue/uring_queue.cpp)
-  list(APPEND system_libraries ${WEIGHTLIFT_LIBURING_LDFLAGS})  # By name, so that -static finds the archive.
+  if(WEIGHTLIFT_PYTHON)  # A wheel needs none of the libraries that built it.
+    find_library(WEIGHTLIFT_LIBURING_ARCHIVE liburing.a HINTS ${WEIGHTLIFT_LIBURING_LIBRARY_DIRS})
+  endif()
+  if(WEIGHTLIFT_LIBURING_ARCHIVE)
+    list(APPEND system_libraries ${WEIGHTLIFT_LIBURING_ARCHIVE})
+  else()
+    list(APPEND system_libraries ${WEIGHTLIFT_LIBURING_LDFLAGS})  # By name, so that -static finds the archive.
+  endif()
   foreach(folder IN LISTS CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
     list(REMOVE_ITEM system_libraries -L${folder})
   endforeach()

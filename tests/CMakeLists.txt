@@ -6,7 +6,6 @@ else()
   find_package(GTest REQUIRED)
 endif()
 include(GoogleTest)
-set(CMAKE_UNITY_BUILD ON)  # Most of the time goes to the headers that the tests share.
 
 add_library(weightlift_test_support STATIC
   support/fixtures.cpp support/ioctl_hook.cpp support/random_batch.cpp support/sandbox.cpp)
@@ -36,7 +35,6 @@ add_library(core_tests OBJECT
   simulation/drive_model.cpp simulation/imaginary_file.cpp simulation/simulated_storage.cpp
   simulation/simulation_test.cpp simulation/simulator.cpp simulation/world.cpp)
 target_link_libraries(core_tests PUBLIC weightlift_test_support)
-set_target_properties(core_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 13)  # Those on the public API, and the rest.
 weightlift_add_gtest(core_test $<TARGET_OBJECTS:core_tests>)
 
 # For system/vm/run.sh and system/cross/run.sh.
@@ -109,6 +107,7 @@ endif()
 
 if(TARGET weightlift-cli)
   find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+  add_test(NAME Arrows COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_arrows.py)
   file(GLOB command_tests CONFIGURE_DEPENDS command/test_*.py)
   foreach(script IN LISTS command_tests)
     get_filename_component(name ${script} NAME_WE)

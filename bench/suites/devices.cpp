@@ -8,14 +8,14 @@
 #include <weightlift/engine.h>
 
 #include "check.h"
-#include "devices/device_memory.h"
+#include "machine/device_memory.h"
 #include "statistics.h"
 #include "suites/race.h"
 
 namespace weightlift::bench {
 namespace {
 
-using Allocate = std::unique_ptr<DeviceMemory> (*)(uint64_t);
+using Allocate = std::unique_ptr<machine::DeviceMemory> (*)(uint64_t);
 
 // A stand-in for a mapped dma-buf: small pages, of which one in each MiB is secret. So no direct read of a
 // chunk can be pinned, and yet the memory stays under the usual limit on locked memory.
@@ -53,7 +53,7 @@ void unpinnable(benchmark::State& state) {
 
 // A mode that fills a device's memory. After the timing that is read back for the check, and then spoiled so
 // that stale bytes can't pass.
-Mode into_device(const std::string& name, DeviceMemory& device,
+Mode into_device(const std::string& name, machine::DeviceMemory& device,
                  const std::function<Delivery(const Subject&)>& fill) {
   const auto load = [&device, fill](const Subject& subject, Memory /*unused*/) -> Delivery {
     const Memory copy = touched_memory(subject.size());
@@ -69,7 +69,7 @@ Mode into_device(const std::string& name, DeviceMemory& device,
   return {.name = name, .load = load};
 }
 
-Mode through_sink(DeviceMemory& device) {
+Mode through_sink(machine::DeviceMemory& device) {
   return into_device("sink", device, [&device](const Subject& subject) {
     must(must(Engine::create()).load(subject.open_file(), device.sink()));
     return Delivery();
@@ -77,7 +77,7 @@ Mode through_sink(DeviceMemory& device) {
 }
 
 // `memory` is for the read, which allocates if it is empty.
-Mode read_then_write(DeviceMemory& device, Memory memory) {
+Mode read_then_write(machine::DeviceMemory& device, Memory memory) {
   return into_device("read, then write", device, [&device, memory](const Subject& subject) {
     Delivery read = mode_named("read").load(subject, memory);
     device.write(read.bytes);
@@ -88,7 +88,7 @@ Mode read_then_write(DeviceMemory& device, Memory memory) {
 void add_device(const std::string& name, Allocate allocate) {
   for (const CacheState cache : {CacheState::Cold, CacheState::Warm}) {
     add_benchmark("devices/" + name + "/" + name_of(cache), [=](benchmark::State& state) {
-      const std::unique_ptr<DeviceMemory> device = allocate(kTwoGiB);
+      const std::unique_ptr<machine::DeviceMemory> device = allocate(kTwoGiB);
       touched_memory(kTwoGiB);
       Buffer host = must(Buffer::allocate(kTwoGiB));
       const Memory ready({host.data(), host.size()});
@@ -119,8 +119,8 @@ void add_device(const std::string& name, Allocate allocate) {
 
 void add_devices() {
   add_benchmark("devices/unpinnable", unpinnable)->Iterations(15);
-  add_device("opencl", allocate_opencl);
-  add_device("cuda", allocate_cuda);
+  add_device("opencl", machine::allocate_opencl);
+  add_device("cuda", machine::allocate_cuda);
 }
 
 }  // namespace weightlift::bench

@@ -13,7 +13,7 @@ function(weightlift_add_sink name title include_dir)
     SOURCES ${name}/${name}_sink.cpp HEADERS ${name}.h
     PUBLIC_USES core BUILDS_WITH weightlift_${name}_headers LINKS ${dl} -pthread PC_LIBS ${dl})
 
-  # For the benchmarks and tests, which call the device as the sink does.
+  # For tools/machine and the tests, which call the device as the sink does.
   add_library(weightlift_${name}_calls INTERFACE)
   target_include_directories(weightlift_${name}_calls INTERFACE ..)
   target_link_libraries(weightlift_${name}_calls INTERFACE weightlift_${name}_headers ${dl})

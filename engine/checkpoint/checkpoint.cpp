@@ -4,47 +4,35 @@
 
 #include <weightlift/checkpoint.h>
 
-#include "contents.h"
-#include "folder.h"
-#include "refusal.h"
-#include "shards.h"
+#include "checkpoint/contents.h"
+#include "checkpoint/locate/folder.h"
+#include "checkpoint/locate/shards.h"
+#include "checkpoint/refusal.h"
 
 namespace weightlift {
 
-using detail::checkpoint::catch_refusal;
+using detail::result_of;
 using detail::checkpoint::Contents;
-
-namespace {
-
-// Headers are too small to need a ring, and some sandboxes kill for one.
-Engine header_engine() {
-  return detail::checkpoint::or_refuse(
-      Engine::create({.queue = Queue::Pool, .threads = 4, .staging_bytes = 2 << 20}));
-}
-
-}  // namespace
 
 Checkpoint::Checkpoint(std::shared_ptr<const Contents> contents) noexcept : contents_(std::move(contents)) {}
 
 Result<Checkpoint> Checkpoint::open(std::string_view path) noexcept {
-  return catch_refusal([&] {
-    Engine engine = header_engine();
+  return result_of([&] {
     std::error_code ignored;  // Opening it as a file tells the cause.
     const bool is_folder =
         path.find('\0') == std::string_view::npos && std::filesystem::is_directory(path, ignored);
-    return Checkpoint(Contents::join(detail::checkpoint::read_shards(
-        engine, is_folder ? detail::checkpoint::find_model(engine, path) : path, is_folder)));
+    return Checkpoint(Contents::join(
+        detail::checkpoint::read_shards(is_folder ? detail::checkpoint::find_model(path) : path, is_folder)));
   });
 }
 
 Result<Checkpoint> Checkpoint::from_shards(const std::vector<File>& shards) noexcept {
   if (shards.empty())
     return Error(ErrorCode::InvalidArgument, "the list of shards is empty: give at least one");
-  return catch_refusal([&] {
-    Engine engine = header_engine();
+  return result_of([&] {
     std::vector<detail::checkpoint::Shard> read;
     read.reserve(shards.size());
-    for (const File& file : shards) read.push_back(detail::checkpoint::read_shard(engine, file));
+    for (const File& file : shards) read.push_back(detail::checkpoint::read_shard(file));
     return Checkpoint(Contents::join(std::move(read)));
   });
 }
@@ -59,7 +47,7 @@ const std::vector<std::string>& Checkpoint::warnings() const noexcept { return c
 const TensorInfo* Checkpoint::find(std::string_view name) const noexcept { return contents_->find(name); }
 
 Result<std::vector<TensorRequest>> Checkpoint::select(std::string_view pattern) const noexcept {
-  return catch_refusal([&] {
+  return result_of([&] {
     const std::string glob(pattern);
     if (glob != "*" && find(pattern) != nullptr) return std::vector<TensorRequest>{{glob}};
     std::vector<TensorRequest> requests;

@@ -1,11 +1,9 @@
-#include "contents.h"
+#include "checkpoint/contents.h"
 
 #include <algorithm>
 #include <optional>
-#include <tuple>
 
-#include "ceilings.h"
-#include "refusal.h"
+#include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
@@ -58,38 +56,25 @@ void order_splits(std::vector<Shard>& shards, uint64_t tensors) {
   }
 }
 
-size_t hash_of(std::string_view name) { return std::hash<std::string_view>()(name); }
-
-// A sorted list costs a fraction of a hash table's allocations.
 void index_names(Contents& contents) {
-  auto& by_name = contents.by_name;
-  by_name.reserve(contents.tensors.size());
-  for (const TensorInfo& tensor : contents.tensors) by_name.push_back({hash_of(tensor.name), &tensor});
-  std::sort(by_name.begin(), by_name.end(), [](const Contents::Entry& a, const Contents::Entry& b) {
-    return a.hash != b.hash ? a.hash < b.hash
-                            : std::tie(a.tensor->name, a.tensor) < std::tie(b.tensor->name, b.tensor);
-  });
-  for (size_t i = 1; i < by_name.size(); ++i) {
-    const TensorInfo& first = *by_name[i - 1].tensor;
-    const TensorInfo& second = *by_name[i].tensor;
-    if (by_name[i - 1].hash != by_name[i].hash || first.name != second.name) continue;
+  contents.by_name.reserve(contents.tensors.size());
+  for (const TensorInfo& tensor : contents.tensors) {
+    const TensorInfo& first = *contents.by_name.try_emplace(tensor.name, &tensor).first->second;
+    if (&first == &tensor) continue;
     const char* file = contents.files[first.shard].name();
-    if (first.shard == second.shard)
+    if (first.shard == tensor.shard)
       refuse_damaged(file, fmt::format("it has the tensor {} twice", quote(first.name)));
     refuse(ErrorCode::InvalidFormat,
            "the tensor {} is in both '{}' and '{}': give one model's files, each once", quote(first.name),
-           file, contents.files[second.shard].name());
+           file, contents.files[tensor.shard].name());
   }
 }
 
 }  // namespace
 
 const TensorInfo* Contents::find(std::string_view name) const {
-  const size_t hash = hash_of(name);
-  const auto found = std::partition_point(by_name.begin(), by_name.end(), [&](const Entry& entry) {
-    return entry.hash != hash ? entry.hash < hash : entry.tensor->name < name;
-  });
-  return found != by_name.end() && found->tensor->name == name ? found->tensor : nullptr;
+  const auto found = by_name.find(name);
+  return found != by_name.end() ? found->second : nullptr;
 }
 
 uint64_t split_count(const Header& header) {

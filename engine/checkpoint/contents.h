@@ -2,9 +2,10 @@
 
 #include <memory>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "header.h"
+#include "checkpoint/formats/header.h"
 
 namespace weightlift::detail::checkpoint {
 
@@ -15,11 +16,6 @@ struct Shard {
 
 // What lies behind a Checkpoint.
 struct Contents {
-  struct Entry {
-    size_t hash;
-    const TensorInfo* tensor;
-  };
-
   // Refuses shards that aren't one model, or not all of it. There is one at least.
   static std::shared_ptr<const Contents> join(std::vector<Shard> shards);
 
@@ -28,7 +24,7 @@ struct Contents {
   CheckpointFormat format = CheckpointFormat::Safetensors;
   std::vector<File> files;
   std::vector<TensorInfo> tensors;
-  std::vector<Entry> by_name;  // Sorted by hash, and then by name.
+  std::unordered_map<std::string_view, const TensorInfo*> by_name;
   Metadata metadata;
   bool has_metadata = false;
   std::vector<std::string> warnings;

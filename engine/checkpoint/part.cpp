@@ -1,12 +1,12 @@
-#include "part.h"
+#include "checkpoint/part.h"
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
 #include <tuple>
 
-#include "dtype.h"
-#include "refusal.h"
+#include "checkpoint/formats/dtype.h"
+#include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
@@ -151,11 +151,11 @@ TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const Tenso
     if (requests[index].destination) continue;
     const Part& part = parts[index];
     Layout lined_up = layout;
-    extents[index] = or_refuse(lined_up.append(part.bytes, part.alignment, *part.file, part.offset));
+    extents[index] = or_throw(lined_up.append(part.bytes, part.alignment, *part.file, part.offset));
     if (extents[index].offset - layout.size() <= padding_allowed(part)) {
       layout = lined_up;
     } else {
-      extents[index] = or_refuse(layout.append(part.bytes, part.alignment));
+      extents[index] = or_throw(layout.append(part.bytes, part.alignment));
     }
   }
   return {std::move(extents), layout.size(), layout.alignment()};

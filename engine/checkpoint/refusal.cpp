@@ -1,9 +1,11 @@
-#include "refusal.h"
+#include "checkpoint/refusal.h"
+
+#include "checkpoint/locate/file_names.h"
 
 namespace weightlift::detail::checkpoint {
 
 void throw_refusal(ErrorCode code, fmt::string_view format, fmt::format_args arguments) {
-  throw Refusal(Error(code, fmt::vformat(format, arguments)));
+  throw Failure(Error(code, fmt::vformat(format, arguments)));
 }
 
 void refuse_damaged(std::string_view file, std::string_view cause) {
@@ -14,8 +16,7 @@ void refuse_cut_short(std::string_view file, uint64_t size, uint64_t needed, boo
   const uint64_t missing = needed - size;
   refuse(ErrorCode::Truncated, "'{}' is cut short, with {}{} {} missing after its {}: {}", file,
          at_least ? "at least " : "", missing, missing == 1 ? "byte" : "bytes", size,
-         file.find(".part1of") != std::string_view::npos ? "join its parts with cat"
-                                                         : "finish the download, or download it again");
+         is_first_piece_name(file) ? "join its parts with cat" : "finish the download, or download it again");
 }
 
 void refuse_over_limit(std::string_view file, std::string_view what, uint64_t limit) {

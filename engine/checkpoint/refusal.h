@@ -1,27 +1,26 @@
 #pragma once
 
-// Parsers check nearly every value, so inside this library a failure is thrown. Each public call catches it.
+// Parsers check nearly every value, so inside this library a refusal is thrown, as a Failure. Each public
+// call catches it.
 
-#include <cerrno>
-#include <exception>
+#include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include <fmt/format.h>
-#include <weightlift/result.h>
+
+#include "common/failure.h"
 
 namespace weightlift::detail::checkpoint {
 
-class Refusal : public std::exception {
- public:
-  explicit Refusal(Error error) : error_(std::move(error)) {}
-  const char* what() const noexcept override { return error_.message(); }
-  const Error& error() const { return error_; }
-
- private:
-  Error error_;
-};
+// Each limit lies far above any real model, and is checked before memory is taken for it.
+inline constexpr uint64_t kMostJsonBytes =
+    100'000'000;  // The safetensors format's own. It binds an index too.
+inline constexpr uint64_t kMostGgufHeaderBytes = 256 << 20;
+inline constexpr uint64_t kMostTensors = 2'000'000;
+inline constexpr uint64_t kMostMetadataValues = 4'000'000;  // A large vocabulary has about a million.
+inline constexpr uint64_t kMostDimensions = 64;
+inline constexpr uint64_t kMostNesting = 64;
 
 [[noreturn]] void throw_refusal(ErrorCode code, fmt::string_view format, fmt::format_args arguments);
 
@@ -38,22 +37,5 @@ template <typename... Arguments>
 
 // Text from a file, in quotes, and short enough for a message.
 std::string quote(std::string_view text);
-
-template <typename T>
-T or_refuse(Result<T> result) {
-  if (!result) throw Refusal(result.error());
-  return std::move(*result);
-}
-
-template <typename Body>
-auto catch_refusal(const Body& body) noexcept -> Result<decltype(body())> {
-  try {
-    return body();
-  } catch (const Refusal& refusal) {
-    return refusal.error();
-  } catch (const std::exception&) {
-    return Error(ErrorCode::OutOfResources, "out of memory", ENOMEM);
-  }
-}
 
 }  // namespace weightlift::detail::checkpoint

@@ -3,13 +3,13 @@
 
 #include <weightlift/checkpoint.h>
 
-#include "part.h"
-#include "refusal.h"
+#include "checkpoint/part.h"
+#include "checkpoint/refusal.h"
 
 namespace weightlift {
 
-using detail::checkpoint::catch_refusal;
-using detail::checkpoint::or_refuse;
+using detail::or_throw;
+using detail::result_of;
 
 struct detail::checkpoint::LoadState {
   std::vector<Tensor> tensors;
@@ -59,7 +59,7 @@ Fence TensorLoad::fence() const noexcept { return state_->load->fence(); }
 
 Result<TensorLayout> Checkpoint::lay_out(const std::vector<TensorRequest>& requests,
                                          uint64_t alignment) const noexcept {
-  return catch_refusal([&] {
+  return result_of([&] {
     return detail::checkpoint::lay_out_parts(
         detail::checkpoint::parts_of(*this, requests, {.alignment = alignment}), requests);
   });
@@ -67,11 +67,11 @@ Result<TensorLayout> Checkpoint::lay_out(const std::vector<TensorRequest>& reque
 
 Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRequest>& requests,
                                       const TensorOptions& options) const noexcept {
-  return catch_refusal([&] {
+  return result_of([&] {
     std::vector<detail::checkpoint::Part> parts = detail::checkpoint::parts_of(*this, requests, options);
     const TensorLayout layout = detail::checkpoint::lay_out_parts(parts, requests);
     std::vector<Buffer> buffers =
-        or_refuse(or_refuse(Buffer::allocate(layout.size, layout.alignment)).split(layout.extents));
+        or_throw(or_throw(Buffer::allocate(layout.size, layout.alignment)).split(layout.extents));
 
     auto state = std::make_unique<detail::checkpoint::LoadState>();
     state->tensors.reserve(parts.size());
@@ -85,7 +85,7 @@ Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRe
       state->tensors.push_back({i, parts[i].tensor->name, parts[i].tensor->dtype, std::move(parts[i].shape),
                                 given ? Buffer() : std::move(buffers[i])});
     }
-    state->load = or_refuse(engine.submit(reads, options.load));
+    state->load = or_throw(engine.submit(reads, options.load));
 
     return TensorLoad(std::move(state));
   });

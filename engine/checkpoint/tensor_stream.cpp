@@ -5,13 +5,14 @@
 
 #include <weightlift/checkpoint.h>
 
-#include "part.h"
-#include "refusal.h"
+#include "checkpoint/part.h"
+#include "checkpoint/refusal.h"
+#include "common/reports.h"
 
 namespace weightlift {
 
-using detail::checkpoint::catch_refusal;
-using detail::checkpoint::or_refuse;
+using detail::or_throw;
+using detail::result_of;
 
 // Requests are loaded in groups, so that small ones share their reads.
 struct detail::checkpoint::StreamState {
@@ -41,30 +42,23 @@ struct detail::checkpoint::StreamState {
         in_turn.load.wait_for.push_back(groups.end()[-2].load->fence());
       const std::vector<TensorRequest> group(requests.data() + started, requests.data() + end);
       groups.push_back(
-          {room, or_refuse(source.submit(*engine, group, in_turn)), std::vector<Tensor>(group.size())});
+          {room, or_throw(source.submit(*engine, group, in_turn)), std::vector<Tensor>(group.size())});
       held += room;
       started = end;
     }
   }
 
   void collect(Group& group) {
-    const Report loaded = or_refuse(group.load->wait());
+    const Report loaded = or_throw(group.load->wait());
     for (size_t left = group.tensors.size(); left > 0; --left) {
-      Tensor tensor = or_refuse(group.load->next()).tensor;
+      Tensor tensor = or_throw(group.load->next()).tensor;
       group.tensors[group.tensors.size() - 1 - tensor.request] =
           std::move(tensor);  // They leave from the back.
     }
     group.load.reset();
-    for (uint64_t Report::* count : {&Report::bytes, &Report::bytes_in_place, &Report::bytes_staged,
-                                     &Report::bytes_buffered, &Report::bytes_read}) {
-      report.*count += loaded.*count;
-    }
-    report.queue = loaded.queue;
+    add_bytes(report, loaded);
+    add_ways(report, loaded);
     report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
-    for (const std::string& fallback : loaded.fallbacks) {
-      if (std::find(report.fallbacks.begin(), report.fallbacks.end(), fallback) == report.fallbacks.end())
-        report.fallbacks.push_back(fallback);
-    }
   }
 
   NextTensor next(std::chrono::milliseconds timeout) {
@@ -94,7 +88,7 @@ struct detail::checkpoint::StreamState {
 
   // What fails here is tried again when its turn comes, and no earlier tensor is lost to it.
   void try_to_read_ahead() {
-    static_cast<void>(catch_refusal([this] {
+    static_cast<void>(result_of([this] {
       read_ahead(/*on_demand=*/false);
       return true;
     }));
@@ -125,7 +119,7 @@ TensorStream::~TensorStream() = default;
 
 Result<NextTensor> TensorStream::next(std::chrono::milliseconds timeout) noexcept {
   if (state_->failure) return *state_->failure;
-  Result<NextTensor> found = catch_refusal([&] { return state_->next(timeout); });
+  Result<NextTensor> found = result_of([&] { return state_->next(timeout); });
   if (!found) {
     state_->failure = found.error();
     cancel();
@@ -142,12 +136,12 @@ void TensorStream::cancel() noexcept {
 }
 
 Result<Report> TensorStream::report() const noexcept {
-  return catch_refusal([&] { return state_->report; });
+  return result_of([&] { return state_->report; });
 }
 
 Result<TensorStream> Checkpoint::stream(Engine& engine, const std::vector<TensorRequest>& requests,
                                         uint64_t budget_bytes, const TensorOptions& options) const noexcept {
-  return catch_refusal([&] {
+  return result_of([&] {
     auto state =
         std::make_unique<detail::checkpoint::StreamState>(*this, engine, requests, budget_bytes, options);
     for (const detail::checkpoint::Part& part : detail::checkpoint::parts_of(*this, requests, options))

@@ -7,6 +7,7 @@
 #include <new>
 #include <stdexcept>
 #include <system_error>
+#include <type_traits>
 #include <utility>
 
 #include <fmt/compile.h>
@@ -56,6 +57,19 @@ auto without_throwing(const Body& body) noexcept -> decltype(body()) {
   } catch (const std::exception&) {
     return current_error();
   }
+}
+
+// As without_throwing(), for a body that returns a plain value.
+template <typename Body>
+auto result_of(const Body& body) noexcept {
+  return without_throwing([&]() -> Result<decltype(body())> { return body(); });
+}
+
+// The other direction: the value of a result, or its error thrown as a Failure.
+template <typename T>
+T or_throw(Result<T> result) {
+  if (!result) throw Failure(result.error());
+  if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 
 // `format` is a FMT_COMPILE string, which keeps fmt's 100 KB of run-time formatting out of the library.

@@ -23,7 +23,7 @@ constexpr int kSetUpAttempts = 50;
 constexpr std::chrono::milliseconds kSetUpPause{1};
 
 // TSan can't see liburing map a ring, and would report a race with whatever had the address before.
-__attribute__((no_sanitize("thread"))) int32_t result_of(const io_uring_cqe& entry) { return entry.res; }
+__attribute__((no_sanitize("thread"))) int32_t result_in(const io_uring_cqe& entry) { return entry.res; }
 
 // The engine waits by polling the ring's descriptor, never inside io_uring_enter. So if a sandbox forbids
 // that call in mid-load, the reads in flight can still be drained: only its completion frees a read's memory,
@@ -77,7 +77,7 @@ class UringQueue final : public ReadQueue {
     io_uring_cqe* entry = nullptr;
     while (io_uring_cq_ready(&ring_) > 0 && io_uring_peek_cqe(&ring_, &entry) == 0) {
       auto* request = static_cast<Request*>(io_uring_cqe_get_data(entry));
-      request->result = result_of(*entry);
+      request->result = result_in(*entry);
       io_uring_cqe_seen(&ring_, entry);
       --in_kernel_;
       completed.push(*request);

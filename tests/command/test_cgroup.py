@@ -1,4 +1,4 @@
-"""In a real memory cgroup, made beneath our own. For a machine with v1, tests/system/vm/ has the case for v2."""
+"""In a real memory cgroup, made beneath our own. On a machine with v1, the VM has the case for v2."""
 
 import os
 import re

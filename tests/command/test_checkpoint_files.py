@@ -140,7 +140,7 @@ class Unsound(CheckpointTest):
         cases = [
             ("Git LFS pointer, not a model: download the real file", pointer.encode()),
             ("Git LFS", pointer.replace("\n", "\r\n").encode("utf-8-sig")),
-            ("Git LFS", pointer.encode("utf-16")),
+            ("UTF-16 text, not a model", pointer.encode("utf-16")),
             ("text, not a model", b"GGUF models are \x1b[1mgated\x1b[0m"),
             ("web page", b"\n<!DOCTYPE html><html>"),
             ("'Entry not found'): download the real file", b"Entry not found"),
@@ -160,8 +160,12 @@ class Unsound(CheckpointTest):
         for _, content in cases:
             self.assertEqual(self.succeeds("load", self.write("raw", content), "--output=-").stdout, content)
 
-    def test_a_header_length_that_looks_like_a_pickle_is_no_pickle(self):
-        self.json_of("inspect", self.write("s", safetensors_from(b"{}".ljust(0x280))))
+    def test_a_header_length_may_spell_the_start_of_another_kind_of_file(self):
+        header = b'{"t": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}'
+        for start in b"\x80\x02", b"\x1f\x8b", b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf", b"{\n", b"<?":
+            with self.subTest(start):
+                content = safetensors_from(header.ljust(int.from_bytes(start, "little")), b"!")
+                self.assertEqual(self.tensor_bytes(self.write("s", content)), b"!")
 
     def test_cut_short_anywhere(self):
         for content in safetensors(t=self.content[:8192]), gguf([(b"t", [8192], 24, 0)], data=bytes(8192)):

@@ -35,6 +35,16 @@ class Indexes(CheckpointTest):
         self.assertEqual(self.tensor_bytes(f"m/{SECOND}"), b"333")
         self.assertEqual(self.tensor_bytes("m", "--tensors", "[ac]"), b"22333")
 
+    def test_an_index_in_utf_16_may_hold_any_character_under_any_name(self):
+        name = "w\u00e9\u4e16\U0001f600"
+        self.write(f"m/{name}.bin", safetensors(**{name: b"4444"}))
+        text = "\ufeff   " + json.dumps({"weight_map": {name: f"{name}.bin"}}, ensure_ascii=False)
+        for encoding in "utf-16-le", "utf-16-be":
+            for path in INDEX, "m/list":
+                self.assertEqual(self.tensor_bytes(self.write(path, text.encode(encoding))), b"4444")
+            self.write(INDEX, text.replace("\U0001f600", "\ud83d").encode(encoding, "surrogatepass"))
+            self.assert_refused(1, "is not UTF-16", "load", INDEX)
+
     def test_a_hubs_cache_of_links(self):
         (self.folder / "snapshot").mkdir()
         for number, path in enumerate(list((self.folder / "m").iterdir())):

@@ -202,6 +202,11 @@ void callbacks(Engine& engine, const File& file) {
   EXPECT(is(engine.load(file, options), ErrorCode::DigestMismatch) && watcher.seen == kContent);
 }
 
+void plain_read(const File& file) {
+  std::string bytes(3, '-');
+  EXPECT(file.read(4, bytes.data(), bytes.size()) && bytes == "456");
+}
+
 }  // namespace
 
 int main() {
@@ -215,5 +220,6 @@ int main() {
   engines(file);
   batches(engine, file);
   callbacks(engine, file);
+  plain_read(file);
   return unlink(kPath);
 }

@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "header.h"
-#include "refusal.h"
+#include "checkpoint/formats/format.h"
+#include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
 
@@ -18,7 +18,7 @@ inline std::string as_string(const uint8_t* data, size_t size) {
 // Any bytes are either refused for a cause, or give what a Header promises.
 inline void check_header(std::string content) {
   Prefix file("fuzzed", std::move(content));
-  const Result<Header> header = catch_refusal([&] { return parse_header(file); });
+  const Result<Header> header = result_of([&] { return parse_header(file); });
   if (!header)
     return require(header.error().code() == ErrorCode::InvalidFormat ||
                    header.error().code() == ErrorCode::Truncated);

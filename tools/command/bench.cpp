@@ -11,7 +11,7 @@
 #include "commands.h"
 #include "comparison.h"
 #include "interrupt.h"
-#include "memory_room.h"
+#include "machine/memory_room.h"
 #include "output.h"
 #include "profile_writer.h"
 #include "progress_bar.h"
@@ -50,7 +50,7 @@ uint64_t choose_length(const BenchArguments& arguments, const std::string& path,
   if (size == 0)
     throw std::runtime_error(
         fmt::format("'{}' is empty: give a file with bytes to measure, or a folder", path));
-  const uint64_t room = bench::available_memory() / kMemoryPerByte;
+  const uint64_t room = machine::available_memory() / kMemoryPerByte;
   if (!arguments.length) return std::min({bench::affordable_bytes(Subject(path, kSampleBytes)), size, room});
   if (made == nullptr) must(must(File::open(path)).slice(0, *arguments.length));
   if (*arguments.length > room) {

@@ -1,7 +1,5 @@
 // Turns the command line into a command's arguments, and its result into an exit status.
 
-#include <strings.h>
-
 #include <cerrno>
 #include <cstdio>
 #include <exception>
@@ -13,6 +11,7 @@
 #include <weightlift/version.h>
 
 #include "commands.h"
+#include "common/sha256_digits.h"
 #include "interrupt.h"
 #include "size.h"
 #include "source.h"
@@ -51,13 +50,8 @@ void add_choice(CLI::App& app, const std::string& flag, Target& target,
 }
 
 void check_usage(const LoadArguments& arguments) {
-  if (arguments.sha256) {
-    const bool has_prefix = strncasecmp(arguments.sha256->c_str(), "sha256:", 7) == 0;
-    const std::string_view digits = std::string_view(*arguments.sha256).substr(has_prefix ? 7 : 0);
-    if (digits.size() != 64 || digits.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) {
-      throw CLI::ValidationError("--sha256", "give 64 hexadecimal digits");
-    }
-  }
+  if (arguments.sha256 && !detail::sha256_digits(*arguments.sha256))
+    throw CLI::ValidationError("--sha256", "give 64 hexadecimal digits");
   if (!names_many_files(arguments.source)) return;
   if (arguments.sha256 || arguments.offset != 0 || arguments.length) {
     throw CLI::ValidationError(arguments.sha256 ? "--sha256" : "--offset and --length",

@@ -5,21 +5,19 @@
 #include <charconv>
 #include <numeric>
 
+#include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
 namespace weightlift::command {
 namespace {
 
-// The bytes in a lower-case unit, or 0 if it isn't one.
+// The bytes in a lower-case unit, or 0 if it isn't one. CLI11 isn't given the number too, since it has no
+// fractions, and reads 010 as octal.
 uint64_t unit_bytes(std::string_view unit) {
-  if (unit.empty() || unit == "b") return 1;
-  const size_t power = std::string_view("kmgt").find(unit.front());
-  const std::string_view rest = unit.substr(1);
-  if (power == std::string_view::npos || !(rest.empty() || rest == "i" || rest == "ib" || rest == "b"))
-    return 0;
-  uint64_t bytes = 1;
-  for (size_t i = 0; i <= power; ++i) bytes *= rest == "b" ? 1000U : 1024U;
-  return bytes;
+  if (unit.find_first_not_of("kmgtib") != std::string_view::npos) return 0;
+  std::string one = fmt::format("1{}", unit);
+  const bool is_known = CLI::AsSizeValue(/*kb_is_1000=*/unit.ends_with('b'))(one).empty();
+  return is_known ? std::stoull(one) : 0;
 }
 
 }  // namespace

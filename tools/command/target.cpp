@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <stdexcept>
 #include <vector>
 
 #include <fmt/format.h>
 
-#include "memory_room.h"
+#include "common/failure.h"
+#include "machine/memory_room.h"
 #include "size.h"
 #include "text.h"
 
@@ -32,7 +32,7 @@ Result<void> sync_for_reading(int dma_buf, uint64_t edge) {
 Result<void> check_cgroup(uint64_t size) {
   constexpr uint64_t kStagingAndThreads = 48 << 20;
   const uint64_t page_tables = size / 512;
-  const std::optional<bench::CgroupMemory> cgroup = bench::tightest_cgroup();
+  const std::optional<machine::CgroupMemory> cgroup = machine::tightest_cgroup();
   if (!cgroup || size + page_tables + std::min(size, kStagingAndThreads) <= cgroup->room) return {};
   return Error(
       ErrorCode::OutOfResources,
@@ -46,11 +46,10 @@ Result<void> check_cgroup(uint64_t size) {
 Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
   Target target;
   if (into == Into::OpenCl || into == Into::Cuda) {
-    try {
-      target.device_ = (into == Into::Cuda ? bench::allocate_cuda : bench::allocate_opencl)(size);
-    } catch (const std::runtime_error& error) {
-      return Error(ErrorCode::Unsupported, error.what());
-    }
+    auto device = detail::result_of(
+        [&] { return (into == Into::Cuda ? machine::allocate_cuda : machine::allocate_opencl)(size); });
+    if (!device) return device.error();
+    target.device_ = std::move(*device);
     target.description_ = " into " + printable(target.device_->device_name());
     return target;
   }
@@ -87,12 +86,11 @@ Result<void> Target::append_from_device(Output& output, const std::vector<Extent
     for (uint64_t done = 0; done < part.length; done += memory.size()) {
       const std::span piece(memory.data(),
                             static_cast<size_t>(std::min<uint64_t>(memory.size(), part.length - done)));
-      try {
+      const Result<void> appended = detail::without_throwing([&] {
         device_->read(part.offset + done, piece);
-      } catch (const std::runtime_error& error) {
-        return Error(ErrorCode::Io, error.what());
-      }
-      if (auto appended = output.append(piece); !appended) return appended;
+        return output.append(piece);
+      });
+      if (!appended) return appended;
     }
   }
   return {};

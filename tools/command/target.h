@@ -8,7 +8,7 @@
 #include <weightlift/read.h>
 
 #include "commands.h"
-#include "devices/device_memory.h"
+#include "machine/device_memory.h"
 #include "output.h"
 
 namespace weightlift::command {
@@ -30,7 +30,7 @@ class Target {
   Result<void> append_from_buffer(Output& output, const std::vector<Extent>& parts);
 
   Buffer buffer_;
-  std::unique_ptr<bench::DeviceMemory> device_;
+  std::unique_ptr<machine::DeviceMemory> device_;
   bool is_dma_buf_ = false;
   std::string description_;
 };

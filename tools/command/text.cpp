@@ -1,34 +1,13 @@
 #include "text.h"
 
-#include <array>
-#include <bit>
+#include <utf8.h>
+
 #include <system_error>
 
 #include <fmt/format.h>
 
 namespace weightlift::command {
 namespace {
-
-struct Character {
-  size_t length = 0;  // 0 if it isn't well formed.
-  char32_t code = 0;
-};
-
-Character first_character(std::string_view text) {
-  const auto first = static_cast<unsigned char>(text.front());
-  if (first < 0x80) return {1, first};
-  const auto length = static_cast<size_t>(std::countl_one(first));
-  if (length < 2 || length > 4 || length > text.size()) return {};
-  char32_t code = first & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    if ((byte & 0xc0U) != 0x80) return {};
-    code = code << 6U | (byte & 0x3fU);
-  }
-  constexpr std::array<char32_t, 3> kLowest{0x80, 0x800, 0x10000};  // Below are overlong forms.
-  if (code < kLowest[length - 2] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return {};
-  return {length, code};
-}
 
 bool is_harmless(char32_t code) {
   const bool controls = code < 0x20 || (code >= 0x7f && code < 0xa0);
@@ -38,15 +17,17 @@ bool is_harmless(char32_t code) {
 
 std::string escape(std::string_view text, bool (*keeps)(char32_t)) {
   std::string safe;
-  while (!text.empty()) {
-    const auto [length, code] = first_character(text);
-    const bool kept = length > 0 && keeps(code);
-    if (kept) {
-      safe += text.substr(0, length);
-    } else {
-      safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+  const auto escape_bytes = [&](const char* begin, const char* end) {
+    for (; begin != end; ++begin) safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(*begin));
+  };
+  const char* const end = text.data() + text.size();
+  for (const char* next = text.data(); next != end;) {
+    const char* const invalid = utf8::find_invalid(next, end);
+    while (next != invalid) {
+      const char* const character = next;
+      keeps(utf8::next(next, invalid)) ? void(safe.append(character, next)) : escape_bytes(character, next);
     }
-    text.remove_prefix(kept ? length : 1);
+    if (invalid != end) escape_bytes(invalid, ++next);
   }
   return safe;
 }

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "common/text_start.h"
 #include "text.h"
 
 namespace weightlift::command {
@@ -11,6 +12,12 @@ namespace {
 
 void warn(std::string_view warning) {
   std::fputs(fmt::format("weightlift: warning: {}\n", printable(warning)).c_str(), stderr);
+}
+
+bool is_text(const File& file) {
+  std::string start(static_cast<size_t>(std::min(file.size(), detail::kStartBytes)), '\0');
+  return file.read(0, start.data(), start.size()) &&
+         (detail::has_utf16_mark(start) || !detail::as_text(start).empty());
 }
 
 }  // namespace
@@ -21,10 +28,10 @@ void warn_if_failed_download(const std::string& name) {
   if (!file || file->size() < 8) return;
   const Result<Checkpoint> checkpoint = Checkpoint::from_shards({*file});
   if (checkpoint) return;
-  const std::string_view fault = checkpoint.error().message();
-  if (checkpoint.error().code() == ErrorCode::Truncated ||
-      fault.find("download the real file") != std::string_view::npos)
-    warn(fault);
+  // Other bytes that we can't read as a model may be just what the user wants: an encrypted one, say.
+  const ErrorCode code = checkpoint.error().code();
+  if (code == ErrorCode::Truncated || (code == ErrorCode::InvalidFormat && is_text(*file)))
+    warn(checkpoint.error().message());
 }
 
 void warn_of(const Checkpoint& checkpoint) {

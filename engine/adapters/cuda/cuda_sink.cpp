@@ -5,8 +5,8 @@
 #include <weightlift/buffer.h>
 #include <weightlift/cuda.h>
 
-#include "adapters/cuda/cuda_driver.h"
-#include "adapters/support/completions.h"
+#include "adapters/completions.h"
+#include "common/cuda_driver.h"
 
 namespace weightlift {
 namespace {
@@ -158,7 +158,7 @@ class CudaSink final : public Sink {
     return cuda_.check(in_context(wait_and_destroy), kCopy);
   }
 
-  adapters::CudaDriver cuda_;
+  detail::CudaDriver cuda_;
   std::vector<Range> ranges_;  // None is empty.
   uint64_t size_ = 0;
   CUstream stream_;

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <optional>
 
+#include "common/reports.h"
+
 namespace weightlift::adapters {
 namespace {
 
@@ -148,15 +150,9 @@ void ReadAhead::count(const Report& loaded, uint64_t bytes_copied) {
     report_.bytes += bytes_copied;
     (was_buffered ? report_.bytes_buffered : report_.bytes_staged) += bytes_copied;
   } else {
-    for (uint64_t Report::* bytes : {&Report::bytes, &Report::bytes_in_place, &Report::bytes_staged,
-                                     &Report::bytes_buffered, &Report::bytes_read})
-      report_.*bytes += loaded.*bytes;
+    detail::add_bytes(report_, loaded);
   }
-  report_.queue = loaded.queue;
-  for (const std::string& fallback : loaded.fallbacks) {
-    if (std::find(report_.fallbacks.begin(), report_.fallbacks.end(), fallback) == report_.fallbacks.end())
-      report_.fallbacks.push_back(fallback);
-  }
+  detail::add_ways(report_, loaded);
 }
 
 }  // namespace weightlift::adapters

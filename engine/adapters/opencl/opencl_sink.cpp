@@ -1,12 +1,12 @@
 #include <weightlift/opencl.h>
 
-#include "adapters/opencl/opencl_library.h"
-#include "adapters/support/completions.h"
+#include "adapters/completions.h"
+#include "common/opencl_library.h"
 
 namespace weightlift {
 namespace {
 
-using adapters::OpenClLibrary;
+using detail::OpenClLibrary;
 
 class OpenClSink final : public Sink {
  public:

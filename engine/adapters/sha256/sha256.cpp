@@ -1,19 +1,18 @@
 #include <openssl/evp.h>
 
-#include <algorithm>
 #include <array>
 #include <string>
 
+#include <fmt/ranges.h>
 #include <weightlift/sha256.h>
 
 #include "common/failure.h"
+#include "common/sha256_digits.h"
 
 namespace weightlift {
 namespace {
 
 using detail::make_error;
-
-constexpr std::string_view kHexDigits = "0123456789abcdef";
 
 class Sha256Observer final : public Observer {
  public:
@@ -36,10 +35,11 @@ class Sha256Observer final : public Observer {
     if (std::exchange(finished_, true) || seen_ != size_) return not_whole();
     std::array<unsigned char, 32> digest{};
     if (EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr) != 1) return broken();
-    std::array<char, 64> digits{};
-    for (size_t i = 0; i < digits.size(); ++i)
-      digits[i] = kHexDigits[i % 2 == 0 ? digest[i / 2] / 16U : digest[i / 2] % 16U];
-    const std::string_view actual(digits.data(), digits.size());
+    return detail::without_throwing([&] { return compare(fmt::format("{:02x}", fmt::join(digest, ""))); });
+  }
+
+ private:
+  Result<void> compare(const std::string& actual) const {
     if (actual == expected_) return {};
     return make_error(
         ErrorCode::DigestMismatch, 0,
@@ -48,7 +48,6 @@ class Sha256Observer final : public Observer {
         name_, actual, expected_);
   }
 
- private:
   static Error broken() {
     return {ErrorCode::Unsupported, "libcrypto refused to compute SHA-256: check OpenSSL's configuration"};
   }
@@ -72,16 +71,13 @@ class Sha256Observer final : public Observer {
 
 Result<std::unique_ptr<Observer>> make_sha256_observer(const File& file, std::string_view hex) noexcept {
   return detail::without_throwing([&]() -> Result<std::unique_ptr<Observer>> {
-    std::string digits(hex);
-    for (char& digit : digits)
-      digit = digit >= 'A' && digit <= 'Z' ? static_cast<char>(digit - 'A' + 'a') : digit;
-    if (digits.starts_with("sha256:")) digits.erase(0, 7);
-    if (digits.size() != 64 || digits.find_first_not_of(kHexDigits) != std::string::npos) {
+    std::optional<std::string> digits = detail::sha256_digits(hex);
+    if (!digits) {
       return make_error(ErrorCode::InvalidArgument, 0,
                         FMT_COMPILE("'{}' is no SHA-256 digest: give its 64 hexadecimal digits"),
                         std::string(hex));
     }
-    auto observer = std::make_unique<Sha256Observer>(file, std::move(digits));
+    auto observer = std::make_unique<Sha256Observer>(file, std::move(*digits));
     if (auto started = observer->start(); !started) return started.error();
     return std::unique_ptr<Observer>(std::move(observer));
   });

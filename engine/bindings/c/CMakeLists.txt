@@ -1,5 +1,4 @@
 set(sources errors.cpp arguments.cpp files.cpp buffers.cpp fences.cpp sinks.cpp loads.cpp reports.cpp)
-list(LENGTH sources core_source_count)
 set(headers c.h)
 set(uses core)
 set(definitions "")
@@ -20,7 +19,5 @@ weightlift_add_library(c
   DESCRIPTION "weightlift's C API"
   SOURCES ${sources} HEADERS ${headers} PRIVATE_USES ${uses}
   SOVERSION 1)  # Its structs carry their size, so it never has to change.
-# Two units, so that a static program that opens no checkpoint links no parser.
-set_target_properties(weightlift_c PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${core_source_count})
 target_compile_definitions(weightlift_c PRIVATE ${definitions})
 target_link_libraries(weightlift_c INTERFACE "$<$<LINK_LANGUAGE:C>:${cpp_runtime}>")

@@ -55,10 +55,10 @@ void copy_sized(const void* from, void* to, size_t size, const char* name) {
     reject(FMT_COMPILE("the struct_size of '{}' is {}: set it to its sizeof, {}"), name, claimed, size);
   const auto* bytes = static_cast<const std::byte*>(from);
   if (std::any_of(bytes + size, bytes + claimed, [](std::byte byte) { return byte != std::byte{}; })) {
-    throw Failure{detail::make_error(
+    throw Failure(detail::make_error(
         ErrorCode::Unsupported, 0,
         FMT_COMPILE("'{}' sets a field that weightlift {} doesn't have: link a later release"), name,
-        version())};
+        version()));
   }
   std::memcpy(to, from, size);
 }

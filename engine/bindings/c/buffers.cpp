@@ -5,7 +5,7 @@ namespace {
 
 template <typename Allocate>
 weightlift_error* make_buffer(weightlift_buffer** buffer, const Allocate& allocate) {
-  return make(buffer, "buffer", [&] { return weightlift_buffer{{}, take(allocate())}; });
+  return make(buffer, "buffer", [&] { return weightlift_buffer{{}, or_throw(allocate())}; });
 }
 
 }  // namespace

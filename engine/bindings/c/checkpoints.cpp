@@ -25,7 +25,7 @@ using namespace weightlift::c;
 
 weightlift_error* weightlift_checkpoint_open(const char* path, weightlift_checkpoint** checkpoint) {
   return make(checkpoint, "checkpoint",
-              [&] { return handle_for(take(Checkpoint::open(&given(path, "path")))); });
+              [&] { return handle_for(or_throw(Checkpoint::open(&given(path, "path")))); });
 }
 
 weightlift_error* weightlift_checkpoint_from_shards(weightlift_file* const* shards, size_t count,
@@ -34,7 +34,7 @@ weightlift_error* weightlift_checkpoint_from_shards(weightlift_file* const* shar
     std::vector<File> files;
     files.reserve(count);
     for (size_t i = 0; i < count; ++i) files.push_back(use((&given(shards, "shards"))[i], "shards[i]").file);
-    return handle_for(take(Checkpoint::from_shards(files)));
+    return handle_for(or_throw(Checkpoint::from_shards(files)));
   });
 }
 

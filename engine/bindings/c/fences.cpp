@@ -9,7 +9,7 @@ weightlift_error* weightlift_fence_signaled(weightlift_fence** fence) {
 
 weightlift_error* weightlift_fence_adopt(int fd, weightlift_fence** fence) {
   UniqueFd owned(fd);
-  return make(fence, "fence", [&] { return weightlift_fence{{}, take(Fence::adopt(std::move(owned)))}; });
+  return make(fence, "fence", [&] { return weightlift_fence{{}, or_throw(Fence::adopt(std::move(owned)))}; });
 }
 
 int32_t weightlift_fence_wait(const weightlift_fence* fence, int64_t timeout) {
@@ -19,7 +19,7 @@ int32_t weightlift_fence_wait(const weightlift_fence* fence, int64_t timeout) {
 weightlift_error* weightlift_fence_fd(const weightlift_fence* fence, int* fd) {
   return guard([&] {
     given(fd, "fd") = -1;
-    *fd = take(use(fence, "fence").fence.fd());
+    *fd = or_throw(use(fence, "fence").fence.fd());
   });
 }
 

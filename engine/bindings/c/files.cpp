@@ -16,7 +16,7 @@ using namespace weightlift;
 using namespace weightlift::c;
 
 weightlift_error* weightlift_file_open(const char* path, weightlift_file** file) {
-  return make(file, "file", [&] { return weightlift_file{{}, take(File::open(&given(path, "path")))}; });
+  return make(file, "file", [&] { return weightlift_file{{}, or_throw(File::open(&given(path, "path")))}; });
 }
 
 weightlift_error* weightlift_file_adopt(int fd, const weightlift_descriptor_options* options,
@@ -24,7 +24,7 @@ weightlift_error* weightlift_file_adopt(int fd, const weightlift_descriptor_opti
   UniqueFd owned(fd);
   return make(file, "file", [&] {
     const AdoptOptions how = adopt_options_of(options);
-    return weightlift_file{{}, take(File::adopt(std::move(owned), how))};
+    return weightlift_file{{}, or_throw(File::adopt(std::move(owned), how))};
   });
 }
 
@@ -34,7 +34,7 @@ weightlift_error* weightlift_file_adopt_uri(const char* uri, const weightlift_de
   weightlift_error* error = make(file, "file", [&] {
     const AdoptOptions how = adopt_options_of(options);
     adopted = true;
-    return weightlift_file{{}, take(File::adopt_uri(&given(uri, "uri"), how))};
+    return weightlift_file{{}, or_throw(File::adopt_uri(&given(uri, "uri"), how))};
   });
   if (!adopted && uri != nullptr) static_cast<void>(File::adopt_uri(uri, {.reopen = false}));  // Closes it.
   return error;
@@ -47,14 +47,14 @@ weightlift_error* weightlift_file_borrow(int fd, const weightlift_descriptor_opt
     if (how.may_set_direct)
       reject(FMT_COMPILE("a borrowed descriptor's flags never change: adopt fd {} to use may_set_direct"),
              fd);
-    return weightlift_file{{}, take(File::borrow(fd, {.reopen = how.reopen}))};
+    return weightlift_file{{}, or_throw(File::borrow(fd, {.reopen = how.reopen}))};
   });
 }
 
 weightlift_error* weightlift_file_slice(const weightlift_file* file, uint64_t offset, uint64_t length,
                                         weightlift_file** slice) {
   return make(slice, "slice",
-              [&] { return weightlift_file{{}, take(use(file, "file").file.slice(offset, length))}; });
+              [&] { return weightlift_file{{}, or_throw(use(file, "file").file.slice(offset, length))}; });
 }
 
 uint64_t weightlift_file_size(const weightlift_file* file) { return is_valid(file) ? file->file.size() : 0; }

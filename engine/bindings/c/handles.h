@@ -64,20 +64,12 @@ struct weightlift_engine : weightlift::c::Tagged<weightlift::c::Tag::Engine> {
 
 namespace weightlift::c {
 
-// Ends a call with an error. Only guard() catches it.
-struct Failure {
-  Error error;
-};
+using detail::Failure;
+using detail::or_throw;
 
 template <typename Format, typename... Arguments>
 [[noreturn]] void reject(const Format& format, const Arguments&... arguments) {
-  throw Failure{detail::make_error(ErrorCode::InvalidArgument, 0, format, arguments...)};
-}
-
-template <typename T>
-T take(Result<T> result) {
-  if (!result) throw Failure{result.error()};
-  return std::move(*result);
+  throw Failure(detail::make_error(ErrorCode::InvalidArgument, 0, format, arguments...));
 }
 
 // Never null, even with no memory left.
@@ -89,14 +81,11 @@ Result<void> from_c(weightlift_error* error) noexcept;
 // Runs the body of a call that can fail.
 template <typename Body>
 weightlift_error* guard(const Body& body) noexcept {
-  try {
+  const Result<void> outcome = detail::without_throwing([&]() -> Result<void> {
     body();
-    return nullptr;
-  } catch (const Failure& failure) {
-    return to_c(failure.error);
-  } catch (const std::exception&) {
-    return out_of_memory();
-  }
+    return {};
+  });
+  return outcome ? nullptr : to_c(outcome.error());
 }
 
 template <typename Handle>

@@ -10,7 +10,7 @@ using namespace weightlift::c;
 
 weightlift_error* weightlift_engine_create(const weightlift_options* options, weightlift_engine** engine) {
   return make(engine, "engine", [&] {
-    return weightlift_engine{{}, std::make_shared<Engine>(take(Engine::create(options_of(options))))};
+    return weightlift_engine{{}, std::make_shared<Engine>(or_throw(Engine::create(options_of(options))))};
   });
 }
 
@@ -22,7 +22,7 @@ weightlift_error* weightlift_engine_load(weightlift_engine* engine, const weight
     given(buffer, "buffer");
     auto made = std::make_unique<weightlift_buffer>();
     Loaded loaded =
-        take(use(engine, "engine").engine->load(use(file, "file").file, load_options_of(options)));
+        or_throw(use(engine, "engine").engine->load(use(file, "file").file, load_options_of(options)));
     made->buffer = std::move(loaded.buffer);
     give_report(std::move(loaded.report), report);
     *buffer = made.release();
@@ -38,7 +38,7 @@ weightlift_error* weightlift_engine_load_into(weightlift_engine* engine, const w
     Sinks sinks;
     const Destination to = destination_of(given(destination, "destination"), sinks);
     give_report(
-        take(use(engine, "engine").engine->load(use(file, "file").file, to, load_options_of(options))),
+        or_throw(use(engine, "engine").engine->load(use(file, "file").file, to, load_options_of(options))),
         report);
   });
 }
@@ -55,7 +55,7 @@ weightlift_error* weightlift_engine_submit(weightlift_engine* engine, const weig
                        destination_of(read.destination, sinks),
                        repeats ? Repeat(read.count, read.stride) : Repeat()});
     });
-    Load started = take(use(engine, "engine").engine->submit(batch, load_options_of(options)));
+    Load started = or_throw(use(engine, "engine").engine->submit(batch, load_options_of(options)));
     return weightlift_load{{}, std::move(sinks), std::move(started)};
   });
 }
@@ -64,7 +64,7 @@ void weightlift_engine_destroy(weightlift_engine* engine) { destroy(engine); }
 
 weightlift_error* weightlift_load_wait(const weightlift_load* load, weightlift_report** report) {
   clear(report);
-  return guard([&] { give_report(take(use(load, "load").load.wait()), report); });
+  return guard([&] { give_report(or_throw(use(load, "load").load.wait()), report); });
 }
 
 weightlift_error* weightlift_load_next(weightlift_load* load, int64_t timeout, int32_t* next, size_t* index) {
@@ -73,7 +73,7 @@ weightlift_error* weightlift_load_next(weightlift_load* load, int64_t timeout, i
     given(index, "index") = 0;
     const Next found = use(load, "load").load.next(timeout_of(timeout));
     if (found.kind == Next::Kind::End) {
-      take(load->load.wait());
+      or_throw(load->load.wait());
       return;
     }
     *next = static_cast<int32_t>(found.kind);

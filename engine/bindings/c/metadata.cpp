@@ -34,9 +34,9 @@ template <typename Integer>
 Integer integer_of(const weightlift_metadata_value* value) {
   const auto narrow = [](auto number) {
     if (!std::in_range<Integer>(number)) {
-      throw Failure{detail::make_error(ErrorCode::OutOfRange, 0,
+      throw Failure(detail::make_error(ErrorCode::OutOfRange, 0,
                                        FMT_COMPILE("the value is {}: ask for it with the other signedness"),
-                                       number)};
+                                       number));
     }
     return static_cast<Integer>(number);
   };

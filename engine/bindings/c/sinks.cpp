@@ -63,9 +63,9 @@ weightlift_error* weightlift_sink_create(uint64_t size, const weightlift_sink_ca
 weightlift_error* weightlift_sink_create_opencl([[maybe_unused]] _cl_command_queue* queue,
                                                 [[maybe_unused]] _cl_mem* buffer, weightlift_sink** sink) {
 #ifdef WEIGHTLIFT_HAS_OPENCL
-  return make(sink, "sink", [&] { return weightlift_sink{{}, take(make_opencl_sink(queue, buffer))}; });
+  return make(sink, "sink", [&] { return weightlift_sink{{}, or_throw(make_opencl_sink(queue, buffer))}; });
 #else
-  return make(sink, "sink", [] { return weightlift_sink{{}, take(not_built("OpenCL"))}; });
+  return make(sink, "sink", [] { return weightlift_sink{{}, or_throw(not_built("OpenCL"))}; });
 #endif
 }
 
@@ -74,9 +74,9 @@ weightlift_error* weightlift_sink_create_cuda([[maybe_unused]] void* device_memo
                                               [[maybe_unused]] CUstream_st* stream, weightlift_sink** sink) {
 #ifdef WEIGHTLIFT_HAS_CUDA
   return make(sink, "sink",
-              [&] { return weightlift_sink{{}, take(make_cuda_sink(device_memory, size, stream))}; });
+              [&] { return weightlift_sink{{}, or_throw(make_cuda_sink(device_memory, size, stream))}; });
 #else
-  return make(sink, "sink", [] { return weightlift_sink{{}, take(not_built("CUDA"))}; });
+  return make(sink, "sink", [] { return weightlift_sink{{}, or_throw(not_built("CUDA"))}; });
 #endif
 }
 

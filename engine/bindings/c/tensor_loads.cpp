@@ -56,7 +56,7 @@ void give_next(Source& source, int64_t timeout, int32_t* next, weightlift_tensor
   given(next, "next") = WEIGHTLIFT_NEXT_END;
   given(tensor, "tensor");
   auto owned = std::make_unique<OwnedTensor>();  // First, so that no tensor is lost for want of memory.
-  NextTensor found = take(source.next(timeout_of(timeout)));
+  NextTensor found = or_throw(source.next(timeout_of(timeout)));
   if (found.kind == Next::Kind::Timeout) *next = WEIGHTLIFT_NEXT_TIMEOUT;
   if (found.kind != Next::Kind::Ready) return;
   owned->hold(std::move(found.tensor));
@@ -89,8 +89,8 @@ weightlift_error* weightlift_checkpoint_load(const weightlift_checkpoint* checkp
       if (tensors != nullptr) owned.push_back(std::make_unique<OwnedTensor>());
     }
     LoadedTensors loaded =
-        take(use(checkpoint, "checkpoint")
-                 .checkpoint.load(*use(engine, "engine").engine, wanted, tensor_options_of(options)));
+        or_throw(use(checkpoint, "checkpoint")
+                     .checkpoint.load(*use(engine, "engine").engine, wanted, tensor_options_of(options)));
     give_report(std::move(loaded.report), report);
     for (size_t i = 0; tensors != nullptr && i < count; ++i) {
       owned[i]->hold(std::move(loaded.tensors[i]));
@@ -107,9 +107,9 @@ weightlift_error* weightlift_checkpoint_submit(const weightlift_checkpoint* chec
   return make(load, "load", [&] {
     Sinks sinks;
     TensorLoad started =
-        take(use(checkpoint, "checkpoint")
-                 .checkpoint.submit(*use(engine, "engine").engine, requests_of(requests, count, sinks),
-                                    tensor_options_of(options)));
+        or_throw(use(checkpoint, "checkpoint")
+                     .checkpoint.submit(*use(engine, "engine").engine, requests_of(requests, count, sinks),
+                                        tensor_options_of(options)));
     return weightlift_tensor_load{{}, std::move(sinks), std::move(started)};
   });
 }
@@ -123,11 +123,12 @@ weightlift_error* weightlift_checkpoint_stream(const weightlift_checkpoint* chec
   return make(stream, "stream", [&] {
     Sinks unused;  // A stream refuses destinations.
     const std::shared_ptr<Engine>& shared = use(engine, "engine").engine;
-    return weightlift_tensor_stream{{},
-                                    shared,
-                                    take(use(checkpoint, "checkpoint")
-                                             .checkpoint.stream(*shared, requests_of(requests, count, unused),
-                                                                budget_bytes, tensor_options_of(options)))};
+    return weightlift_tensor_stream{
+        {},
+        shared,
+        or_throw(use(checkpoint, "checkpoint")
+                     .checkpoint.stream(*shared, requests_of(requests, count, unused), budget_bytes,
+                                        tensor_options_of(options)))};
   });
 }
 
@@ -140,7 +141,7 @@ weightlift_error* weightlift_tensor_load_next(weightlift_tensor_load* load, int6
 weightlift_error* weightlift_tensor_load_wait(const weightlift_tensor_load* load,
                                               weightlift_report** report) {
   clear(report);
-  return guard([&] { give_report(take(use(load, "load").load.wait()), report); });
+  return guard([&] { give_report(or_throw(use(load, "load").load.wait()), report); });
 }
 
 weightlift_error* weightlift_tensor_load_progress(const weightlift_tensor_load* load,
@@ -167,7 +168,8 @@ weightlift_error* weightlift_tensor_stream_next(weightlift_tensor_stream* stream
 weightlift_error* weightlift_tensor_stream_report(const weightlift_tensor_stream* stream,
                                                   weightlift_report** report) {
   clear(report);
-  return guard([&] { give_report(take(use(stream, "stream").stream.report()), &given(report, "report")); });
+  return guard(
+      [&] { give_report(or_throw(use(stream, "stream").stream.report()), &given(report, "report")); });
 }
 
 void weightlift_tensor_stream_cancel(weightlift_tensor_stream* stream) {

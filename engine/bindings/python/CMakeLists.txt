@@ -16,13 +16,9 @@ if(TARGET weightlift::cuda)
   target_compile_definitions(_native PRIVATE WEIGHTLIFT_HAS_CUDA)
 endif()
 
-# The wheel needs none of the libraries that built it. liburing goes inside the module: the core links it by name, and
-# this folder is searched first. simdjson is often only shared, and then lies beside the module.
-find_library(WEIGHTLIFT_LIBURING_ARCHIVE liburing.a HINTS ${WEIGHTLIFT_LIBURING_LIBRARY_DIRS})
-if(WEIGHTLIFT_HAS_URING AND WEIGHTLIFT_LIBURING_ARCHIVE)
-  configure_file(${WEIGHTLIFT_LIBURING_ARCHIVE} archives/liburing.a COPYONLY)
-  target_link_directories(_native PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/archives)
-elseif(WEIGHTLIFT_HAS_URING)
+# The wheel needs none of the libraries that built it. liburing goes inside the module. simdjson is often only shared,
+# and then lies beside the module.
+if(WEIGHTLIFT_HAS_URING AND NOT WEIGHTLIFT_LIBURING_ARCHIVE)
   message(WARNING "liburing.a wasn't found, so this wheel will need liburing wherever it is installed")
 endif()
 find_package(simdjson REQUIRED)

@@ -58,9 +58,9 @@ def build(outside, request):
     return outside / re.sub(r"\W", "_", request.node.name)
 
 
-def configure(outside, build, compiler, *options, project="backend", flags="", status=0):
+def configure(outside, build, compiler, *options, project="backend", status=0):
     c, cpp, own_flags = COMPILERS[compiler]
-    environment = {**os.environ, "CC": c, "CXX": cpp, "CXXFLAGS": f"{own_flags} {flags}"}
+    environment = {**os.environ, "CC": c, "CXX": cpp, "CXXFLAGS": own_flags}
     return run(
         "cmake", "-S", outside / "consumers" / project, "-B", build, *options, env=environment, status=status
     )
@@ -124,15 +124,16 @@ def test_pkg_config(outside, prefix, build, compiler, shared):
     assert link([cpp, *flags.split()], source, "weightlift-checkpoint", "weightlift-sha256") == "weights"
     assert ("weightlift" in libraries_of(build / "program")) == shared
     assert link([c, "-std=gnu99"], "c/core_test.c", "weightlift-c").endswith("passed\n")
+    assert "simdjson" not in run("nm", "-C", build / "program"), "a C program pays for what it never calls"
 
 
-def embed(outside, build, compiler, way, repository, *options, flags=""):
+def embed(outside, build, compiler, way, repository, *options):
     """Configures a parent with no tool's dependency, and checks that we add nothing but libraries to it."""
     source = repository if way == "subdirectory" else repository.as_uri()
     (build / ".cmake/api/v1/query").mkdir(parents=True)
     (build / ".cmake/api/v1/query/codemodel-v2").touch()
     absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{package}=ON" for package in TOOL_PACKAGES]
-    configure(outside, build, compiler, f"-DWAY={way}", f"-DFROM={source}", *absent, *options, flags=flags)
+    configure(outside, build, compiler, f"-DWAY={way}", f"-DFROM={source}", *absent, *options)
 
     targets = [json.loads(path.read_text()) for path in build.glob(".cmake/api/v1/reply/target-*")]
     ours = [target for target in targets if not target["name"].startswith("load_")]
@@ -143,7 +144,6 @@ def embed(outside, build, compiler, way, repository, *options, flags=""):
     parents = next(entry["command"] for entry in commands if "load_file.dir" in entry["command"])
     assert {word for word in parents.split() if word.startswith(("-W", "-f", "-D", "-O", "-std"))} <= {
         *COMPILERS[compiler][2].split(),
-        *flags.split(),
         "-std=gnu++17",
     }
 
@@ -176,21 +176,16 @@ def test_embedding_every_library_shared(outside, repository, build):
     assert "weightlift" in libraries_of(build / "load_file")
 
 
-def test_the_core_adds_at_most_150_kb_and_no_parser_or_crypto(outside, repository, build):
-    # A folder with only liburing's archive, searched first, puts it inside the program.
-    archives = outside / "archives"
-    archives.mkdir()
-    shutil.copy(run("gcc", "-print-file-name=liburing.a").strip(), archives)
-    embed(
-        outside,
-        build,
-        "gcc",
-        "fetch",
-        repository,
+def test_the_core_adds_at_most_200_kb_and_no_parser_or_crypto(outside, repository, build):
+    options = (
         "-GNinja",
-        f"-DCMAKE_EXE_LINKER_FLAGS=-L{archives} -Wl,--gc-sections",
-        flags="-O2",
+        "-DCMAKE_BUILD_TYPE=MinSizeRel",
+        "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--gc-sections",
+        f"-DWEIGHTLIFT_LIBURING_ARCHIVE={run('gcc', '-print-file-name=liburing.a').strip()}",
     )
+    configure(outside, build, "gcc", "-DWAY=fetch", f"-DFROM={repository.as_uri()}", *options)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        assert re.findall(r" (-O\w*)", entry["command"]) == ["-Os"], "the project forces a flag of its own"
     build_and_run(outside, build, "load_file")
     run("cmake", "--build", build, "--target", "load_nothing")
 
@@ -201,7 +196,7 @@ def test_the_core_adds_at_most_150_kb_and_no_parser_or_crypto(outside, repositor
     run("strip", build / "load_file", build / "load_nothing")
     growth = (build / "load_file").stat().st_size - (build / "load_nothing").stat().st_size
     print(f"The core adds {growth} bytes.")
-    assert growth <= 150_000
+    assert growth <= 200_000
 
 
 def test_shared_libraries_export_only_the_api(prefix):

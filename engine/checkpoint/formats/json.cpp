@@ -1,9 +1,8 @@
-#include "json.h"
+#include "checkpoint/formats/json.h"
 
 #include <new>
 
-#include "ceilings.h"
-#include "refusal.h"
+#include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
 

@@ -1,5 +1,5 @@
-#include "check.h"
-#include "devices/device_memory.h"
+#include "common/failure.h"
+#include "machine/device_memory.h"
 
 #ifdef WEIGHTLIFT_HAS_OPENCL
 #include <algorithm>
@@ -8,12 +8,12 @@
 #include <fmt/format.h>
 #include <weightlift/opencl.h>
 
-#include "adapters/opencl/opencl_library.h"
+#include "common/opencl_library.h"
 
-namespace weightlift::bench {
+namespace weightlift::machine {
 namespace {
 
-struct WholeOpenClLibrary : adapters::OpenClLibrary {
+struct WholeOpenClLibrary : detail::OpenClLibrary {
   WEIGHTLIFT_IMPORT(clGetPlatformIDs);
   WEIGHTLIFT_IMPORT(clGetDeviceIDs);
   WEIGHTLIFT_IMPORT(clGetDeviceInfo);
@@ -27,14 +27,15 @@ struct WholeOpenClLibrary : adapters::OpenClLibrary {
 class OpenClMemory final : public DeviceMemory {
  public:
   explicit OpenClMemory(uint64_t size) {
-    must_succeed(cl_.usable());
+    detail::or_throw(cl_.usable());
     device_ = find_device();
     cl_ulong largest = 0;
     cl_.clGetDeviceInfo(device_, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof largest, &largest, nullptr);
     if (size > largest) {
-      throw std::runtime_error(
-          fmt::format("an OpenCL buffer on {} holds {} bytes at most, not {}: load a smaller part", name(),
-                      largest, size));
+      throw detail::Failure(
+          {ErrorCode::Unsupported,
+           fmt::format("an OpenCL buffer on {} holds {} bytes at most, not {}: load a smaller part", name(),
+                       largest, size)});
     }
     cl_int status = CL_SUCCESS;
     cl_context context = cl_.clCreateContext(nullptr, 1, &device_, nullptr, nullptr, &status);
@@ -47,7 +48,7 @@ class OpenClMemory final : public DeviceMemory {
                                        std::max<size_t>(static_cast<size_t>(size), 1), nullptr, &status);
     check(status, "allocate an OpenCL buffer");
     buffer_.reset(buffer, cl_.clReleaseMemObject);
-    sink_ = must(make_opencl_sink(queue, buffer));
+    sink_ = detail::or_throw(make_opencl_sink(queue, buffer));
   }
 
   std::string device_name() const override { return name(); }
@@ -68,7 +69,7 @@ class OpenClMemory final : public DeviceMemory {
 
  private:
   static void check(cl_int status, const char* action) {
-    must_succeed(WholeOpenClLibrary::check(status, action));
+    detail::or_throw(WholeOpenClLibrary::check(status, action));
   }
 
   std::string name() const {
@@ -87,7 +88,8 @@ class OpenClMemory final : public DeviceMemory {
           return device;
       }
     }
-    throw std::runtime_error("there is no OpenCL device: install a driver for one, or PoCL to use the CPU");
+    throw detail::Failure({ErrorCode::Unsupported,
+                           "there is no OpenCL device: install a driver for one, or PoCL to use the CPU"});
   }
 
   WholeOpenClLibrary cl_;
@@ -102,13 +104,14 @@ class OpenClMemory final : public DeviceMemory {
 
 std::unique_ptr<DeviceMemory> allocate_opencl(uint64_t size) { return std::make_unique<OpenClMemory>(size); }
 
-}  // namespace weightlift::bench
+}  // namespace weightlift::machine
 #else
-namespace weightlift::bench {
+namespace weightlift::machine {
 
 std::unique_ptr<DeviceMemory> allocate_opencl(uint64_t /*size*/) {
-  throw std::runtime_error("this build has no OpenCL sink: build again where OpenCL's headers are installed");
+  throw detail::Failure({ErrorCode::Unsupported,
+                         "this build has no OpenCL sink: build again where OpenCL's headers are installed"});
 }
 
-}  // namespace weightlift::bench
+}  // namespace weightlift::machine
 #endif

@@ -1,27 +1,31 @@
-#include "index.h"
+#include "checkpoint/locate/index.h"
 
 #include <algorithm>
+#include <bit>
 #include <filesystem>
 
-#include "ceilings.h"
-#include "json.h"
-#include "refusal.h"
+#include "checkpoint/formats/json.h"
+#include "checkpoint/refusal.h"
+#include "common/text_start.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
 
-// Windows saves text with a byte-order mark, and its PowerShell as UTF-16. JSON's escapes are UTF-16 too.
-std::string without_mark(std::string_view text) {
-  const bool big_endian = text.starts_with("\xfe\xff");
-  if (!big_endian && !text.starts_with("\xff\xfe"))
-    return std::string(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
-  std::string narrow;
-  for (size_t at = 2; at + 1 < text.size() && narrow.size() <= kMostJsonBytes; at += 2) {
-    uint64_t unit = little_endian(text.substr(at, 2));
-    if (big_endian) unit = (unit & 0xffU) << 8U | unit >> 8U;
-    narrow += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
+// Windows saves text with a byte-order mark, and its PowerShell as UTF-16.
+std::string as_utf8(std::string_view text, std::string_view index) {
+  if (!has_utf16_mark(text))
+    return std::string(text.substr(text.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0));
+  std::u16string units;
+  for (size_t at = 2; at + 1 < text.size(); at += 2) {
+    const auto unit = static_cast<uint16_t>(little_endian(text.substr(at, 2)));
+    units += text.front() == '\xff' ? unit : std::rotl(unit, 8);
   }
-  return narrow;
+  try {
+    return std::filesystem::path(units)
+        .string();  // The standard library's one converter that isn't deprecated.
+  } catch (const std::runtime_error&) {
+    refuse_damaged(index, "its text is not UTF-16");
+  }
 }
 
 // Links are followed all the same: a hub's cache is made of them.
@@ -43,7 +47,7 @@ std::optional<Index> parse_index(Prefix& file) {
   if (file.file_size() > kMostJsonBytes) refuse_over_limit(file.name(), "bytes for an index", kMostJsonBytes);
   simdjson::dom::parser parser;
   const simdjson::dom::object root =
-      parse_object(parser, without_mark(file.first(file.file_size())), file.name(), "its text");
+      parse_object(parser, as_utf8(file.first(file.file_size()), file.name()), file.name(), "its text");
   simdjson::dom::object weight_map;
   if (root["weight_map"].get(weight_map) != simdjson::SUCCESS) return std::nullopt;
   if (weight_map.size() > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);

@@ -2,10 +2,10 @@
 
 #include <cuda.h>
 
-#include "adapters/support/dynamic_library.h"
+#include "common/dynamic_library.h"
 #include "common/failure.h"
 
-namespace weightlift::adapters {
+namespace weightlift::detail {
 
 // What the sink needs of CUDA's driver.
 struct CudaDriver : DynamicLibrary {
@@ -14,24 +14,24 @@ struct CudaDriver : DynamicLibrary {
   Result<void> start() const {
     if (absent()) return Error(ErrorCode::Unsupported, "can't open libcuda.so.1: install NVIDIA's driver");
     if (missing() != nullptr) {
-      return detail::make_error(ErrorCode::Unsupported, 0,
-                                FMT_COMPILE("NVIDIA's driver lacks {}: install a newer one"), missing());
+      return make_error(ErrorCode::Unsupported, 0,
+                        FMT_COMPILE("NVIDIA's driver lacks {}: install a newer one"), missing());
     }
     const CUresult status = cuInit(0);
     if (status == CUDA_SUCCESS) return {};
-    return detail::make_error(
-        ErrorCode::Unsupported, 0,
-        FMT_COMPILE("can't start CUDA ({}): check nvidia-smi, and CUDA_VISIBLE_DEVICES"), describe(status));
+    return make_error(ErrorCode::Unsupported, 0,
+                      FMT_COMPILE("can't start CUDA ({}): check nvidia-smi, and CUDA_VISIBLE_DEVICES"),
+                      describe(status));
   }
 
   // `action` follows "can't".
   Result<void> check(CUresult status, const char* action) const noexcept {
     if (status == CUDA_SUCCESS) return {};
     const bool exhausted = status == CUDA_ERROR_OUT_OF_MEMORY;
-    return detail::make_error(exhausted ? ErrorCode::OutOfResources : ErrorCode::Io, 0,
-                              FMT_COMPILE("can't {} (CUDA: {}): {}"), action, describe(status),
-                              exhausted ? "free some of the GPU's memory, or load a smaller part"
-                                        : "check the stream, and the work that came before on this GPU");
+    return make_error(exhausted ? ErrorCode::OutOfResources : ErrorCode::Io, 0,
+                      FMT_COMPILE("can't {} (CUDA: {}): {}"), action, describe(status),
+                      exhausted ? "free some of the GPU's memory, or load a smaller part"
+                                : "check the stream, and the work that came before on this GPU");
   }
 
   const char* describe(CUresult status) const {
@@ -56,4 +56,4 @@ struct CudaDriver : DynamicLibrary {
   WEIGHTLIFT_IMPORT(cuEventDestroy);
 };
 
-}  // namespace weightlift::adapters
+}  // namespace weightlift::detail

@@ -2,10 +2,10 @@
 
 #include <CL/cl.h>
 
-#include "adapters/support/dynamic_library.h"
+#include "common/dynamic_library.h"
 #include "common/failure.h"
 
-namespace weightlift::adapters {
+namespace weightlift::detail {
 
 // What the sink needs of OpenCL 1.2.
 struct OpenClLibrary : DynamicLibrary {
@@ -17,8 +17,8 @@ struct OpenClLibrary : DynamicLibrary {
       return Error(ErrorCode::Unsupported,
                    "can't open libOpenCL.so.1: install an OpenCL loader, and a driver for the device");
     }
-    return detail::make_error(ErrorCode::Unsupported, 0,
-                              FMT_COMPILE("the OpenCL library lacks {}: it must be 1.2 or later"), missing());
+    return make_error(ErrorCode::Unsupported, 0,
+                      FMT_COMPILE("the OpenCL library lacks {}: it must be 1.2 or later"), missing());
   }
 
   // `action` follows "can't".
@@ -26,10 +26,10 @@ struct OpenClLibrary : DynamicLibrary {
     if (status == CL_SUCCESS) return {};
     const bool exhausted = status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
                            status == CL_OUT_OF_HOST_MEMORY;
-    return detail::make_error(exhausted ? ErrorCode::OutOfResources : ErrorCode::Io, 0,
-                              FMT_COMPILE("can't {} (OpenCL error {}): {}"), action, status,
-                              exhausted ? "free some of the device's memory, or load a smaller part"
-                                        : "check the device, and the commands that came before on the queue");
+    return make_error(exhausted ? ErrorCode::OutOfResources : ErrorCode::Io, 0,
+                      FMT_COMPILE("can't {} (OpenCL error {}): {}"), action, status,
+                      exhausted ? "free some of the device's memory, or load a smaller part"
+                                : "check the device, and the commands that came before on the queue");
   }
 
   WEIGHTLIFT_IMPORT(clGetCommandQueueInfo);
@@ -46,4 +46,4 @@ struct OpenClLibrary : DynamicLibrary {
   WEIGHTLIFT_IMPORT(clWaitForEvents);
 };
 
-}  // namespace weightlift::adapters
+}  // namespace weightlift::detail

@@ -1,12 +1,11 @@
-#include "memory_room.h"
+#include "machine/memory_room.h"
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <stdexcept>
 
-#include "check.h"
-
-namespace weightlift::bench {
+namespace weightlift::machine {
 namespace {
 
 // The number after `key` in a file of keys and numbers, or with no key, the one at its start.
@@ -53,8 +52,8 @@ uint64_t available_memory() {
 
 uint64_t kibibytes_in(const char* path, const std::string& key) {
   const std::optional<uint64_t> kibibytes = number_in(path, key);
-  require(kibibytes.has_value(), "learn about memory from", path);
+  if (!kibibytes) throw std::runtime_error(std::string("can't learn about memory from '") + path + "'");
   return *kibibytes << 10U;
 }
 
-}  // namespace weightlift::bench
+}  // namespace weightlift::machine

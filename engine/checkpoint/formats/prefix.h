@@ -5,14 +5,15 @@
 #include <string>
 #include <string_view>
 
-#include <weightlift/engine.h>
+#include <weightlift/file.h>
 
 namespace weightlift::detail::checkpoint {
 
 // The start of a file, for a parser that learns as it goes how much it needs.
 class Prefix {
  public:
-  Prefix(Engine& engine, const File& file);
+  // `file` must outlive it.
+  explicit Prefix(const File& file);
   // A whole file that is in memory already.
   Prefix(std::string name, std::string content);
 
@@ -31,7 +32,6 @@ class Prefix {
   std::string name_;
   uint64_t file_size_;
   std::string bytes_;
-  Engine* engine_ = nullptr;
   const File* file_ = nullptr;
 };
 

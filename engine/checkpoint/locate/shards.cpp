@@ -1,17 +1,19 @@
-#include "shards.h"
+#include "checkpoint/locate/shards.h"
 
 #include <unordered_map>
 #include <unordered_set>
 
-#include "index.h"
-#include "refusal.h"
-#include "sniff.h"
+#include "checkpoint/formats/format.h"
+#include "checkpoint/locate/file_names.h"
+#include "checkpoint/locate/index.h"
+#include "checkpoint/refusal.h"
+#include "common/index_name.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
 
 // `owner` is the file that says it should exist.
-Shard read_expected_shard(Engine& engine, const std::string& path, const char* owner) {
+Shard read_expected_shard(const std::string& path, const char* owner) {
   const Result<File> file = File::open(path);
   if (!file && file.error().code() == ErrorCode::NotFound) {
     if (is_pickle_name(path)) {
@@ -23,19 +25,24 @@ Shard read_expected_shard(Engine& engine, const std::string& path, const char* o
     refuse(ErrorCode::NotFound, "the shard '{}' is missing, and '{}' needs it: download it into that folder",
            path, owner);
   }
-  return read_shard(engine, or_refuse(file));
+  return read_shard(or_throw(file));
 }
 
-// Other text that opens with a brace is better told what it looks like than what is wrong with it as JSON.
-bool may_be_index(Prefix& file) {
-  const std::string_view start = file.first(std::min<uint64_t>(file.file_size(), 65536));
-  return file.name().find(".index.") != std::string::npos ||
-         start.find("weight_map") != std::string_view::npos;
+// Empty if the file is no index. Other text that opens with a brace is better told what it looks like than
+// what is wrong with it as JSON, so only a file that claims to be an index is refused here.
+std::optional<Index> index_in(Prefix& file) {
+  if (sniff(file) != FileKind::Json) return std::nullopt;
+  const bool claims_to_be_one =
+      is_index_name(file.name()) ||
+      file.first(std::min<uint64_t>(file.file_size(), 65536)).find("weight_map") != std::string_view::npos;
+  Result<std::optional<Index>> index = result_of([&] { return parse_index(file); });
+  if (!index && !claims_to_be_one && index.error().code() == ErrorCode::InvalidFormat) return std::nullopt;
+  return or_throw(std::move(index));
 }
 
 // The index decides which shard's copy of a tensor counts. One that it doesn't list is kept, as other loaders
 // do.
-std::vector<Shard> read_indexed(Engine& engine, const Index& index, const std::filesystem::path& path) {
+std::vector<Shard> read_indexed(const Index& index, const std::filesystem::path& path) {
   std::unordered_map<std::string_view, const std::string*> homes;
   for (const auto& [shard, names] : index) {
     for (const std::string& name : names) {
@@ -46,7 +53,7 @@ std::vector<Shard> read_indexed(Engine& engine, const Index& index, const std::f
   std::vector<Shard> shards;
   for (const auto& listed : index) {
     auto& [file, header] =
-        shards.emplace_back(read_expected_shard(engine, path.parent_path() / listed.first, path.c_str()));
+        shards.emplace_back(read_expected_shard(path.parent_path() / listed.first, path.c_str()));
     std::erase_if(header.tensors, [&](const TensorInfo& tensor) {
       const auto home = homes.find(tensor.name);
       return home != homes.end() && home->second != &listed.first;
@@ -70,41 +77,15 @@ std::vector<Shard> read_indexed(Engine& engine, const Index& index, const std::f
 
 }  // namespace
 
-std::optional<NumberedName> NumberedName::from(const std::string& path) {
-  constexpr const char* kDigits = "0123456789";
-  constexpr size_t kMostDigits = 9;
-  const size_t of = path.rfind("-of-");
-  if (of == std::string::npos || of == 0 || path.find('/', of) != std::string::npos) return std::nullopt;
-  const size_t start = path.find_last_not_of(kDigits, of - 1) + 1;
-  const size_t count_digits = std::min(path.find_first_not_of(kDigits, of + 4), path.size()) - (of + 4);
-  if (start == of || count_digits == 0 || count_digits > kMostDigits) return std::nullopt;
-  return NumberedName{path.substr(0, start), path[start] == '0' ? of - start : 1,
-                      std::stoull(path.substr(of + 4, count_digits)), path.substr(of)};
-}
-
-std::string NumberedName::part(uint64_t number) const {
-  return fmt::format("{}{:0{}}{}", before, number, digits, after);
-}
-
-bool is_pickle_name(std::string_view name) {
-  return name.ends_with(".bin") || name.ends_with(".pt") || name.ends_with(".pth") || name.ends_with(".ckpt");
-}
-
-bool is_foreign_name(std::string_view name) {
-  return is_pickle_name(name) || name.ends_with(".h5") || name.ends_with(".msgpack");
-}
-
-Shard read_shard(Engine& engine, const File& file) {
-  Prefix prefix(engine, file);
+Shard read_shard(const File& file) {
+  Prefix prefix(file);
   return {file, parse_header(prefix)};
 }
 
-std::vector<Shard> read_shards(Engine& engine, const std::filesystem::path& path, bool by_name) {
-  const File file = or_refuse(File::open(path.native()));
-  Prefix prefix(engine, file);
-  if (sniff(prefix) == FileKind::Json && may_be_index(prefix)) {
-    if (const std::optional<Index> index = parse_index(prefix)) return read_indexed(engine, *index, path);
-  }
+std::vector<Shard> read_shards(const std::filesystem::path& path, bool by_name) {
+  const File file = or_throw(File::open(path.native()));
+  Prefix prefix(file);
+  if (const std::optional<Index> index = index_in(prefix)) return read_indexed(*index, path);
   std::vector<Shard> shards;
   shards.push_back({file, parse_header(prefix)});
   const std::optional<NumberedName> name = NumberedName::from(path);
@@ -122,8 +103,7 @@ std::vector<Shard> read_shards(Engine& engine, const std::filesystem::path& path
         fmt::format("With no index, nothing tells whether '{}' should exist too.", name->part(name->count)));
   }
   for (uint64_t number = first; number <= name->count - (ends_early ? 1 : 0); ++number) {
-    if (path != name->part(number))
-      shards.push_back(read_expected_shard(engine, name->part(number), file.name()));
+    if (path != name->part(number)) shards.push_back(read_expected_shard(name->part(number), file.name()));
   }
   return shards;
 }

@@ -5,8 +5,8 @@
 
 #include <weightlift/checkpoint.h>
 
-#include "dtype.h"
-#include "prefix.h"
+#include "checkpoint/formats/dtype.h"
+#include "checkpoint/formats/prefix.h"
 
 namespace weightlift::detail::checkpoint {
 
@@ -19,14 +19,7 @@ struct Header {
   std::vector<std::string> warnings{};
 };
 
-// Refuses a file that is in neither format.
-Header parse_header(Prefix& file);
-
-// For files that sniff() has taken for theirs.
-Header parse_safetensors(Prefix& file);
-Header parse_gguf(Prefix& file);
-
-// What the two share. Each refuses a count that overflows.
+// What the parsers share. Each refuses a count that overflows.
 [[noreturn]] void refuse_tensor(const Prefix& file, const TensorInfo& tensor, std::string_view fault);
 uint64_t count_elements(const Prefix& file, const TensorInfo& tensor);
 uint64_t count_bytes(const Prefix& file, const TensorInfo& tensor, const Dtype& dtype);

@@ -8,10 +8,10 @@
 
 #include <weightlift/sink.h>
 
-namespace weightlift::bench {
+namespace weightlift::machine {
 
-// An allocation on the machine's first device of some kind, and a sink for it. Like the rest of the
-// benchmarks, this reports failure by throwing.
+// An allocation on the machine's first device of some kind, and a sink for it. Each call throws a
+// detail::Failure if it fails.
 class DeviceMemory {
  public:
   virtual ~DeviceMemory() = default;
@@ -31,4 +31,4 @@ class DeviceMemory {
 std::unique_ptr<DeviceMemory> allocate_opencl(uint64_t size);
 std::unique_ptr<DeviceMemory> allocate_cuda(uint64_t size);
 
-}  // namespace weightlift::bench
+}  // namespace weightlift::machine

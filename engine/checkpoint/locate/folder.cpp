@@ -1,4 +1,4 @@
-#include "folder.h"
+#include "checkpoint/locate/folder.h"
 
 #include <algorithm>
 #include <map>
@@ -6,39 +6,33 @@
 
 #include <fmt/ranges.h>
 
-#include "index.h"
-#include "refusal.h"
-#include "shards.h"
-#include "sniff.h"
+#include "checkpoint/formats/format.h"
+#include "checkpoint/locate/file_names.h"
+#include "checkpoint/locate/index.h"
+#include "checkpoint/refusal.h"
+#include "common/index_name.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
 
-// A download in progress starts as a model does.
-bool is_partial_name(std::string_view name) {
-  return name.ends_with(".part") || name.ends_with(".partial") || name.ends_with(".incomplete") ||
-         name.ends_with(".crdownload");
-}
-
-// The names in a folder, by what they may be. One that claims to be a model counts, so that its fault is
-// told.
+// The names in a folder, by what they may be. A file whose name claims a model counts as one even if it is
+// broken, so that opening it names the fault.
 struct Survey {
-  void add(Engine& engine, const fs::path& path) {
+  void add(const fs::path& path) {
     const std::string name = path.filename();
-    const bool named_as_index = name.ends_with(".json") && name.find(".index.") != std::string::npos;
+    const bool named_as_index = is_index_name(name);
     Index index;
-    const Result<FileKind> kind = catch_refusal([&] {
-      const File file = or_refuse(File::open(path.native()));
-      Prefix prefix(engine, file);
+    const Result<FileKind> kind = result_of([&] {
+      const File file = or_throw(File::open(path.native()));
+      Prefix prefix(file);
       const FileKind found = sniff(prefix);
       if (named_as_index && found == FileKind::Json) index = parse_index(prefix).value_or(Index());
       return found;
     });
-    if (!kind && kind.error().code() == ErrorCode::OutOfResources) throw Refusal(kind.error());
-    const bool is_shard = kind && (*kind == FileKind::Safetensors || *kind == FileKind::Gguf);
-    if (is_shard || name.ends_with(".safetensors") || name.ends_with(".gguf")) {
+    if (!kind && kind.error().code() == ErrorCode::OutOfResources) throw Failure(kind.error());
+    if ((kind && *kind == FileKind::Shard) || is_shard_name(name)) {
       shards.insert(name);
     } else if (!index.empty() || (named_as_index && name.find("safetensors") != std::string::npos)) {
       indexes[name] = std::move(index);
@@ -89,9 +83,7 @@ std::vector<std::string> subfolders_with_models(const std::vector<fs::directory_
   for (const fs::directory_entry& entry : entries) {
     std::error_code ignored;
     const std::vector<fs::directory_entry> inner = list(entry.path(), ignored);
-    const auto is_model = [](const fs::directory_entry& file) {
-      return file.path().extension() == ".safetensors" || file.path().extension() == ".gguf";
-    };
+    const auto is_model = [](const fs::directory_entry& file) { return is_shard_name(file.path().native()); };
     if (std::any_of(inner.begin(), inner.end(), is_model))
       found.push_back(entry.path().filename().native() + "/");
   }
@@ -106,7 +98,7 @@ std::vector<std::string> subfolders_with_models(const std::vector<fs::directory_
 
 }  // namespace
 
-fs::path find_model(Engine& engine, const fs::path& folder) {
+fs::path find_model(const fs::path& folder) {
   std::error_code error;
   const std::vector<fs::directory_entry> entries = list(folder, error);
   if (error) {
@@ -115,7 +107,7 @@ fs::path find_model(Engine& engine, const fs::path& folder) {
   }
   Survey survey;
   for (const fs::directory_entry& entry : entries) {
-    if (!entry.is_directory(error)) survey.add(engine, entry.path());
+    if (!entry.is_directory(error)) survey.add(entry.path());
   }
   const std::vector<std::string> models = survey.models();
   if (models.size() == 1) return folder / models.front();

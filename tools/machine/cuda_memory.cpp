@@ -1,5 +1,5 @@
-#include "check.h"
-#include "devices/device_memory.h"
+#include "common/failure.h"
+#include "machine/device_memory.h"
 
 #ifdef WEIGHTLIFT_HAS_CUDA
 #include <algorithm>
@@ -7,12 +7,12 @@
 
 #include <weightlift/cuda.h>
 
-#include "adapters/cuda/cuda_driver.h"
+#include "common/cuda_driver.h"
 
-namespace weightlift::bench {
+namespace weightlift::machine {
 namespace {
 
-struct WholeCudaDriver : adapters::CudaDriver {
+struct WholeCudaDriver : detail::CudaDriver {
   WEIGHTLIFT_IMPORT(cuDeviceGet);
   WEIGHTLIFT_IMPORT(cuDeviceGetName);
   WEIGHTLIFT_IMPORT(cuDevicePrimaryCtxRetain);
@@ -27,16 +27,17 @@ struct WholeCudaDriver : adapters::CudaDriver {
 class CudaMemory final : public DeviceMemory {
  public:
   explicit CudaMemory(uint64_t size) {
-    must_succeed(cuda_.start());
-    must_succeed(cuda_.check(cuda_.cuDeviceGet(&device_, 0), "find a GPU"));
+    detail::or_throw(cuda_.start());
+    detail::or_throw(cuda_.check(cuda_.cuDeviceGet(&device_, 0), "find a GPU"));
     CUcontext context = nullptr;
-    must_succeed(cuda_.check(cuda_.cuDevicePrimaryCtxRetain(&context, device_), "open the GPU"));
+    detail::or_throw(cuda_.check(cuda_.cuDevicePrimaryCtxRetain(&context, device_), "open the GPU"));
     context_.reset(context, [this](CUcontext) { cuda_.cuDevicePrimaryCtxRelease(device_); });
-    must_succeed(cuda_.check(cuda_.cuCtxSetCurrent(context), "open the GPU"));
-    must_succeed(cuda_.check(cuda_.cuMemAlloc(&address_, std::max<size_t>(size, 1)), "allocate on the GPU"));
+    detail::or_throw(cuda_.check(cuda_.cuCtxSetCurrent(context), "open the GPU"));
+    detail::or_throw(
+        cuda_.check(cuda_.cuMemAlloc(&address_, std::max<size_t>(size, 1)), "allocate on the GPU"));
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     memory_.reset(reinterpret_cast<void*>(address_), [this](void*) { cuda_.cuMemFree(address_); });
-    sink_ = must(make_cuda_sink(memory_.get(), size));
+    sink_ = detail::or_throw(make_cuda_sink(memory_.get(), size));
   }
 
   std::string device_name() const override {
@@ -48,18 +49,18 @@ class CudaMemory final : public DeviceMemory {
   Sink& sink() override { return *sink_; }
 
   void write(std::span<const std::byte> bytes) override {
-    must_succeed(cuda_.check(cuda_.cuMemcpyHtoDAsync(address_, bytes.data(), bytes.size(), nullptr),
-                             "copy to the GPU"));
-    must_succeed(cuda_.check(cuda_.cuStreamSynchronize(nullptr), "copy to the GPU"));
+    detail::or_throw(cuda_.check(cuda_.cuMemcpyHtoDAsync(address_, bytes.data(), bytes.size(), nullptr),
+                                 "copy to the GPU"));
+    detail::or_throw(cuda_.check(cuda_.cuStreamSynchronize(nullptr), "copy to the GPU"));
   }
 
   void read(uint64_t offset, std::span<std::byte> into) override {
-    must_succeed(
+    detail::or_throw(
         cuda_.check(cuda_.cuMemcpyDtoH(into.data(), address_ + offset, into.size()), "copy from the GPU"));
   }
 
   std::shared_ptr<void> pin(std::span<std::byte> memory) override {
-    must_succeed(cuda_.check(cuda_.cuMemHostRegister(memory.data(), memory.size(), 0), "pin memory"));
+    detail::or_throw(cuda_.check(cuda_.cuMemHostRegister(memory.data(), memory.size(), 0), "pin memory"));
     return {memory.data(), cuda_.cuMemHostUnregister};
   }
 
@@ -76,13 +77,14 @@ class CudaMemory final : public DeviceMemory {
 
 std::unique_ptr<DeviceMemory> allocate_cuda(uint64_t size) { return std::make_unique<CudaMemory>(size); }
 
-}  // namespace weightlift::bench
+}  // namespace weightlift::machine
 #else
-namespace weightlift::bench {
+namespace weightlift::machine {
 
 std::unique_ptr<DeviceMemory> allocate_cuda(uint64_t /*size*/) {
-  throw std::runtime_error("this build has no CUDA sink: build again where the CUDA toolkit is installed");
+  throw detail::Failure({ErrorCode::Unsupported,
+                         "this build has no CUDA sink: build again where the CUDA toolkit is installed"});
 }
 
-}  // namespace weightlift::bench
+}  // namespace weightlift::machine
 #endif

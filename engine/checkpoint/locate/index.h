@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "prefix.h"
+#include "checkpoint/formats/prefix.h"
 
 namespace weightlift::detail::checkpoint {
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <memory>
 
-namespace weightlift::adapters {
+namespace weightlift::detail {
 
 // The base of a table of a device library's functions, which are found at run time so that a program starts
 // on a machine that lacks the library. Those that the program already has come first.
@@ -43,7 +43,7 @@ class DynamicLibrary {
   const char* missing_ = nullptr;
 };
 
-}  // namespace weightlift::adapters
+}  // namespace weightlift::detail
 
 // Declares a member for a function. The name is expanded first, since CUDA's macros add a version to it.
 #define WEIGHTLIFT_IMPORT(name) WEIGHTLIFT_IMPORT_EXPANDED(name)

@@ -1,19 +1,11 @@
-#include "header.h"
+#include "checkpoint/formats/header.h"
 
 #include <algorithm>
 #include <tuple>
 
-#include "refusal.h"
-#include "sniff.h"
+#include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
-
-Header parse_header(Prefix& file) {
-  const FileKind kind = sniff(file);
-  if (kind == FileKind::Safetensors) return parse_safetensors(file);
-  if (kind == FileKind::Gguf) return parse_gguf(file);
-  refuse_impostor(file);
-}
 
 void refuse_tensor(const Prefix& file, const TensorInfo& tensor, std::string_view fault) {
   refuse_damaged(file.name(), fmt::format("the tensor {} {}", quote(tensor.name), fault));

@@ -2,10 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include "ceilings.h"
-#include "header.h"
-#include "json.h"
-#include "refusal.h"
+#include "checkpoint/formats/format.h"
+#include "checkpoint/formats/json.h"
+#include "checkpoint/refusal.h"
+#include "common/text_start.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
@@ -63,6 +63,16 @@ void read_metadata(Metadata& metadata, simdjson::dom::element entry, const Prefi
 }
 
 }  // namespace
+
+// It has no magic number: only a length that no text could spell, and then an object.
+bool starts_as_safetensors(std::string_view start) {
+  const uint64_t length = start.size() >= 8 ? little_endian(start.substr(0, 8)) : 0;
+  if (length < 2 || (length > UINT32_MAX && has_utf16_mark(start))) return false;
+  if (start[7] != 0)  // A damaged length.
+    return (start[7] == '\xff' || as_text(start).empty()) && start.substr(8).starts_with("{\"");
+  const size_t first = start.find_first_not_of(kJsonSpace, 8);
+  return first == std::string_view::npos || start[first] == '{';
+}
 
 Header parse_safetensors(Prefix& file) {
   const uint64_t length = little_endian(file.first(8));

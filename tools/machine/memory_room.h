@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-namespace weightlift::bench {
+namespace weightlift::machine {
 
 struct CgroupMemory {
   uint64_t limit = 0;
@@ -21,4 +21,4 @@ uint64_t available_memory();
 // In bytes, the size after `key` in a file like /proc/meminfo.
 uint64_t kibibytes_in(const char* path, const std::string& key);
 
-}  // namespace weightlift::bench
+}  // namespace weightlift::machine

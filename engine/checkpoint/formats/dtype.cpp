@@ -1,4 +1,4 @@
-#include "dtype.h"
+#include "checkpoint/formats/dtype.h"
 
 #include <array>
 #include <utility>

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "ceilings.h"
-#include "header.h"
-#include "refusal.h"
+#include "checkpoint/formats/format.h"
+#include "checkpoint/refusal.h"
+#include "common/text_start.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
@@ -185,6 +185,10 @@ void check_block_sizes(const Header& header, uint64_t alignment, const Prefix& f
 }
 
 }  // namespace
+
+bool starts_as_gguf(std::string_view start) {
+  return start.starts_with("GGUF") && (start.size() < 8 || as_text(start).empty());
+}
 
 Header parse_gguf(Prefix& file) {
   GgufReader reader(file);

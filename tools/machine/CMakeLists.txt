@@ -1,0 +1,15 @@
+find_package(fmt 8 REQUIRED)
+
+# The memory that this machine and its devices have, for the command and the benchmarks. It is not a public interface.
+add_library(weightlift_machine STATIC memory_room.cpp opencl_memory.cpp cuda_memory.cpp)
+target_compile_features(weightlift_machine PUBLIC cxx_std_20)
+target_include_directories(weightlift_machine PUBLIC .. ${PROJECT_SOURCE_DIR}/engine)
+target_link_libraries(weightlift_machine PUBLIC weightlift::core fmt::fmt)
+
+foreach(sink IN ITEMS opencl cuda)
+  if(TARGET weightlift::${sink})
+    string(TOUPPER WEIGHTLIFT_HAS_${sink} macro)
+    target_compile_definitions(weightlift_machine PRIVATE ${macro})
+    target_link_libraries(weightlift_machine PRIVATE weightlift::${sink} weightlift_${sink}_calls)
+  endif()
+endforeach()

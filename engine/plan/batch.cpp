@@ -1,12 +1,11 @@
 #include "plan/batch.h"
 
 #include <limits>
-#include <tuple>
-#include <unordered_map>
 
 #include "base/access.h"
 #include "base/alignment.h"
 #include "base/errors.h"
+#include "base/numbering.h"
 
 namespace weightlift::detail {
 namespace {
@@ -14,22 +13,6 @@ namespace {
 // Staging beats reading into small pages only in a load that is long enough to copy some chunks while it
 // reads others.
 constexpr uint64_t kFewestBytesWorthStaging = 16 << 20;
-
-// Gives each distinct key the next number.
-class Numbering {
- public:
-  size_t number(uint64_t key) {
-    if (numbers_.empty() || key != last_)
-      last_number_ = numbers_.try_emplace(key, numbers_.size()).first->second;
-    last_ = key;
-    return last_number_;
-  }
-
- private:
-  std::unordered_map<uint64_t, size_t> numbers_;
-  uint64_t last_ = 0;
-  size_t last_number_ = 0;
-};
 
 // Checks a read. The span has no bytes if the read is empty, and no source or members yet.
 Result<Span> to_span(const Read& read) {
@@ -76,23 +59,6 @@ Result<Span> to_span(const Read& read) {
               .sink_offset = place.offset};
 }
 
-// For spans that hold one read each. Says which to read in place, and lists the dma-bufs.
-void describe_memory(Batch& batch, const std::vector<Read>& reads, bool stage_unknown_memory) {
-  Numbering dma_bufs;
-  for (Span& span : batch.spans) {
-    const Destination& destination = reads[span.read].destination;
-    const MemoryHint hint = Access::hint(destination);
-    span.in_place = hint == MemoryHint::HugePages || (hint == MemoryHint::Unknown && !stage_unknown_memory);
-
-    const std::optional<int> fd = Access::dma_buf(destination);
-    if (!fd) continue;
-    span.dma_buf = static_cast<uint32_t>(dma_bufs.number(static_cast<uint64_t>(*fd)));
-    if (*span.dma_buf == batch.dma_bufs.size()) batch.dma_bufs.push_back({.fd = *fd});
-    batch.dma_bufs[*span.dma_buf].bytes += span.bytes;
-    batch.dma_bufs[*span.dma_buf].reads.push_back(span.read);
-  }
-}
-
 // Where the span starts in its sink, or in memory.
 uint64_t target(const Span& span) {
   return span.sink != nullptr ? span.sink_offset : address_of(span.memory);
@@ -104,24 +70,100 @@ bool adjoins(const Span& before, const Span& after) {
          before.offset + before.bytes == after.offset && target(before) + before.bytes == target(after);
 }
 
-// For spans that hold one read each. Joins those that adjoin, and lists each one's members. An observer is
-// told which read its bytes belong to, so the spans of an observed load stay apart.
-void join_spans(Batch& batch, const std::vector<Read>& reads, bool observed) {
-  batch.members.reserve(batch.spans.size());
-  size_t joined = 0;
-  for (size_t i = 0; i < batch.spans.size(); ++i) {
-    const Span span = batch.spans[i];
-    if (joined > 0 && !observed && adjoins(batch.spans[joined - 1], span)) {
-      Span& before = batch.spans[joined - 1];
-      before.row_bytes = before.stride = before.bytes += span.bytes;
-    } else {
-      batch.spans[joined] = span;
-      batch.spans[joined++].first_member = batch.members.size();
-    }
-    batch.members.push_back({span.read, Access::base(reads[span.read].file), batch.spans[joined - 1].bytes});
-  }
-  batch.spans.resize(joined);
+void prefetch(const Read& read) {
+  __builtin_prefetch(&read.file);
+  __builtin_prefetch(&read.destination);
+  __builtin_prefetch(&read.repeat.stride);
 }
+
+// Makes a batch in two passes over the reads: add() takes them as listed, and join() in the order of reading.
+// Between the two, only a small key is kept and sorted for each read.
+class BatchBuilder {
+ public:
+  explicit BatchBuilder(const std::vector<Read>& reads) : reads_(reads) {
+    batch_.read_count = reads.size();
+    keys_.reserve(reads.size());
+  }
+
+  // Checks a read, and lists its file, and its sink or dma-buf.
+  Result<void> add(size_t index) {
+    const Read& read = reads_[index];
+    const Result<Span> span = to_span(read);
+    if (!span) return error_in_read(span.error(), index, reads_.size());
+    if (span->sink != nullptr && sinks_.number(address_of(span->sink)) == batch_.sinks.size())
+      batch_.sinks.push_back(span->sink);
+    if (span->bytes == 0) {
+      batch_.empty_reads.push_back(index);
+      return {};
+    }
+    const auto& file = Access::open_file(read.file);
+    const size_t source = files_.number(address_of(file.get()));
+    if (source == batch_.files.size()) batch_.files.push_back({file});
+    batch_.files[source].begin = std::min(batch_.files[source].begin, span->offset);
+    batch_.files[source].end = std::max(batch_.files[source].end, span->end());
+    if (const std::optional<uint32_t> dma_buf = dma_buf_of(read)) {
+      batch_.dma_bufs[*dma_buf].bytes += span->bytes;
+      batch_.dma_bufs[*dma_buf].reads.push_back(index);
+    }
+    batch_.bytes += span->bytes;
+    keys_.push_back({source, span->offset, index});
+    return {};
+  }
+
+  // Makes one span of the reads that adjoin. An observer is told which read its bytes belong to, so the reads
+  // of an observed load stay apart.
+  Batch join(const LoadOptions& options) && {
+    if (options.order == Order::File) std::sort(keys_.begin(), keys_.end());
+    const bool stage_unknown_memory =
+        options.cache == Cache::Auto && batch_.bytes >= kFewestBytesWorthStaging;
+    std::vector<Span>& spans = batch_.spans;
+    spans.reserve(keys_.size());
+    batch_.members.reserve(keys_.size());
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      // A shuffled list is visited at random. Without this, the cache misses take longer than the sort.
+      if (i + 8 < keys_.size()) prefetch(reads_[keys_[i + 8].read]);
+      const Key& key = keys_[i];
+      const Read& read = reads_[key.read];
+      const MemoryHint hint = Access::hint(read.destination);
+      Span span = *to_span(read);
+      span.source = key.source;
+      span.in_place = hint == MemoryHint::HugePages || (hint == MemoryHint::Unknown && !stage_unknown_memory);
+      span.dma_buf = dma_buf_of(read);
+      span.first_member = batch_.members.size();
+      if (!spans.empty() && options.observer == nullptr && adjoins(spans.back(), span)) {
+        spans.back().row_bytes = spans.back().stride = spans.back().bytes += span.bytes;
+      } else {
+        spans.push_back(span);
+      }
+      batch_.members.push_back({key.read, Access::base(read.file), spans.back().bytes});
+    }
+    return std::move(batch_);
+  }
+
+ private:
+  struct Key {
+    size_t source;
+    uint64_t offset;
+    size_t read;
+    auto operator<=>(const Key&) const = default;
+  };
+
+  // Lists the dma-buf if it is new.
+  std::optional<uint32_t> dma_buf_of(const Read& read) {
+    const std::optional<int> fd = Access::dma_buf(read.destination);
+    if (!fd) return std::nullopt;
+    const size_t number = dma_bufs_.number(static_cast<uint64_t>(*fd));
+    if (number == batch_.dma_bufs.size()) batch_.dma_bufs.push_back({.fd = *fd});
+    return static_cast<uint32_t>(number);
+  }
+
+  const std::vector<Read>& reads_;
+  Batch batch_;
+  std::vector<Key> keys_;  // Of the reads that aren't empty.
+  Numbering files_;
+  Numbering sinks_;
+  Numbering dma_bufs_;
+};
 
 // The caller's index of the read that holds `position` of `span`.
 size_t read_at(const Batch& batch, const Span& span, uint64_t position) {
@@ -158,40 +200,11 @@ Error error_in_read(const Error& error, size_t index, size_t read_count) {
 }
 
 Result<Batch> Batch::from(const std::vector<Read>& reads, const LoadOptions& options) {
-  Batch batch;
-  batch.read_count = reads.size();
-  batch.spans.reserve(reads.size());
-  Numbering files;
-  Numbering sinks;
+  BatchBuilder builder(reads);
   for (size_t index = 0; index < reads.size(); ++index) {
-    const Read& read = reads[index];
-    Result<Span> span = to_span(read);
-    if (!span) return error_in_read(span.error(), index, reads.size());
-    if (span->sink != nullptr && sinks.number(address_of(span->sink)) == batch.sinks.size()) {
-      batch.sinks.push_back(span->sink);
-    }
-    if (span->bytes == 0) {
-      batch.empty_reads.push_back(index);
-      continue;
-    }
-    const auto& file = Access::open_file(read.file);
-    span->source = files.number(address_of(file.get()));
-    if (span->source == batch.files.size()) batch.files.push_back({file});
-    BatchFile& source = batch.files[span->source];
-    source.begin = std::min(source.begin, span->offset);
-    source.end = std::max(source.end, span->end());
-    span->read = index;
-    batch.bytes += span->bytes;
-    batch.spans.push_back(*span);
+    if (auto added = builder.add(index); !added) return added.error();
   }
-
-  describe_memory(batch, reads, options.cache == Cache::Auto && batch.bytes >= kFewestBytesWorthStaging);
-  if (options.order == Order::File) {
-    std::sort(batch.spans.begin(), batch.spans.end(), [](const Span& a, const Span& b) {
-      return std::tie(a.source, a.offset, a.read) < std::tie(b.source, b.offset, b.read);
-    });
-  }
-  join_spans(batch, reads, options.observer != nullptr);
+  Batch batch = std::move(builder).join(options);
   if (auto checked = check_no_overlap(batch); !checked) return checked.error();
   return batch;
 }

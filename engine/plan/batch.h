@@ -29,7 +29,6 @@ struct Span {
   bool in_place = true;               // Whether direct reads into its memory are worth trying.
   std::optional<uint32_t> dma_buf{};  // Which of the batch's dma-bufs it lies in, if any.
 
-  size_t read = 0;          // The index of its first read, in the caller's list.
   size_t first_member = 0;  // Where its reads start in Batch::members.
 
   bool strided() const { return row_bytes != bytes; }
@@ -84,7 +83,7 @@ struct Batch {
 
   std::vector<Span> spans;
   std::vector<Member> members;
-  std::vector<size_t> empty_reads;
+  std::vector<size_t> empty_reads;  // In ascending order.
   size_t read_count = 0;
   uint64_t bytes = 0;
 

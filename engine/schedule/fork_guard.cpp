@@ -1,29 +1,34 @@
 #include "schedule/fork_guard.h"
 
+#include <algorithm>
 #include <cassert>
 #include <utility>
 
 #include "base/access.h"
+#include "base/alignment.h"
+#include "base/numbering.h"
 #include "memory/buffer_part.h"
 
 namespace weightlift::detail {
 
 Result<ForkGuard> ForkGuard::from(const std::vector<Read>& reads, const Batch& batch) {
   ForkGuard guard;
-  for (const Member& member : batch.members) {
-    const auto& buffer = Access::part(reads[member.read].destination);
-    if (!buffer) continue;
-    if (guard.allocations_.empty() || guard.allocations_.back().memory != buffer->memory.get()) {
+  Numbering allocations;
+  for (size_t read = 0; read < reads.size(); ++read) {
+    const auto& buffer = Access::part(reads[read].destination);
+    if (!buffer || std::binary_search(batch.empty_reads.begin(), batch.empty_reads.end(), read)) continue;
+    const size_t allocation = allocations.number(address_of(buffer->memory.get()));
+    if (allocation == guard.allocations_.size()) {
       if (buffer->memory->lost_in_fork()) {
         return error_in_read({ErrorCode::Forked,
                               "the parent process was loading into this buffer at the fork: make a new one"},
-                             member.read, reads.size());
+                             read, reads.size());
       }
       guard.allocations_.push_back({buffer->memory.get()});
     }
-    ++guard.allocations_.back().unfinished_reads;
+    ++guard.allocations_[allocation].unfinished_reads;
     guard.allocation_of_read_.resize(reads.size(), kNone);
-    guard.allocation_of_read_[member.read] = guard.allocations_.size() - 1;
+    guard.allocation_of_read_[read] = allocation;
   }
   return guard;
 }

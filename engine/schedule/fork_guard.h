@@ -28,7 +28,6 @@ class ForkGuard {
   };
   static constexpr size_t kNone = SIZE_MAX;
 
-  // One allocation may be listed several times, since hiding nests.
   std::vector<Allocation> allocations_;
   std::vector<size_t> allocation_of_read_;  // Empty if no read is into a Buffer.
   bool hiding_ = false;

@@ -12,11 +12,11 @@ LoadStatus::LoadStatus(const std::vector<Read>& reads, const Batch& batch, Mailb
       progress_{.bytes_total = batch.bytes, .reads_total = batch.read_count},
       completed_(batch.empty_reads) {
   completed_.reserve(batch.read_count);
-  for (const Member& member : batch.members) {
-    const auto& buffer = Access::part(reads[member.read].destination);
+  for (size_t read = 0; read < reads.size(); ++read) {
+    const auto& buffer = Access::part(reads[read].destination);
     if (!buffer) continue;
-    buffers_.resize(batch.read_count);
-    buffers_[member.read] = buffer;
+    buffers_.resize(reads.size());
+    buffers_[read] = buffer;
   }
 }
 

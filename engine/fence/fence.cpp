@@ -76,6 +76,7 @@ Result<SocketPair> make_socket_pair() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return no_descriptor(errno);
   SocketPair pair{UniqueFd(ends[0]), UniqueFd(ends[1])};
+  // This byte is never read. See show_failure().
   if (send(pair.waiter.get(), "", 1, MSG_DONTWAIT) != 1) return no_descriptor(errno);
   return pair;
 }

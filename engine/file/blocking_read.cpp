@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <new>
 #include <thread>
 
@@ -45,8 +46,11 @@ BytesRead read_at_least(int fd, uint64_t offset, std::byte* into, size_t most, s
 }
 
 BlockMemory allocate_blocks(size_t size, uint64_t block) {
+  // Whole pages: after a fork, a write to a neighbour on the heap could take a shared one away from the read.
+  const uint64_t unit = std::max<uint64_t>(block, page_bytes());
   void* memory = nullptr;
-  if (posix_memalign(&memory, static_cast<size_t>(block), size) != 0) throw std::bad_alloc();
+  if (posix_memalign(&memory, static_cast<size_t>(unit), static_cast<size_t>(align_up(size, unit))) != 0)
+    throw std::bad_alloc();
   return {static_cast<std::byte*>(memory), &std::free};
 }
 

@@ -34,25 +34,26 @@ std::optional<FailedRead> read_through_blocks(int fd, uint64_t block, uint64_t o
   return std::nullopt;
 }
 
-// For a file that has only a direct descriptor, and whose direct reads are in doubt.
+// For a file that has only a direct descriptor: fails if its direct reads don't deliver the bytes.
 Result<void> check_only_descriptor(OpenFile& file, Descriptors descriptors, Extent range) {
-  const DirectCheck check = check_direct_reads(file, descriptors, {&range, 1}, UINT64_MAX, false);
-  if (check.verdict == DirectCheck::Verdict::DirectFailed) return read_error(file, check.failure);
-  if (check.verdict == DirectCheck::Verdict::WrongBytes) {
-    return make_error(
-        ErrorCode::Unsupported, 0,
-        FMT_COMPILE("can't read '{}' directly, because {}; or pass a descriptor without O_DIRECT"), file.name,
-        kGaveWrongBytes);
+  if (file.direct_in_doubt.load() && file.direct_refusal() != kWrongBytes) {
+    const DirectCheck check = check_direct_reads(file, descriptors, {&range, 1}, UINT64_MAX, false);
+    if (check.verdict == DirectCheck::Verdict::DirectFailed) return read_error(file, check.failure);
+    if (check.verdict == DirectCheck::Verdict::WrongBytes) file.give_up_direct(kWrongBytes);
+    if (check.verdict == DirectCheck::Verdict::Trusted) file.direct_in_doubt.store(false);
   }
-  file.direct_in_doubt.store(false);
-  return {};
+  if (file.direct_refusal() != kWrongBytes) return {};
+  return make_error(
+      ErrorCode::Unsupported, 0,
+      FMT_COMPILE("can't read '{}' directly, because {}; or pass a descriptor without O_DIRECT"), file.name,
+      kGaveWrongBytes);
 }
 
 }  // namespace
 
 Result<void> read_now(OpenFile& file, uint64_t offset, std::span<std::byte> into) {
   Descriptors descriptors = file.descriptors();
-  if (descriptors.buffered < 0 && file.direct_in_doubt.load()) {
+  if (descriptors.buffered < 0) {
     if (auto checked = check_only_descriptor(file, descriptors, {offset, into.size()}); !checked)
       return checked;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cassert>
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -27,7 +28,7 @@ class StagingPool {
   StagingPool(std::byte* memory, size_t size, size_t slot_bytes);
   StagingPool(const StagingPool&) = delete;
   StagingPool& operator=(const StagingPool&) = delete;
-  ~StagingPool() = default;
+  ~StagingPool() { assert(all_free()); }
 
   size_t free_slots() const { return free_.size(); }
   bool all_free() const { return free_.size() == slots_; }

@@ -22,21 +22,22 @@ void Device::line_up(Turn& turn, Turn::Demand demand) {
   line.push(turn);
 }
 
-Turn* Device::next_turn() {
+Turn* Device::next_turn(Priority lowest) {
   for (const Tier& tier : tiers_) {
     if (Turn* turn = choose(tier)) {
       turn->leave();
       return turn;
     }
     // This priority's next reads are moments away, and must not find the device filled by a lower one.
-    if (tier.prefaults > 0) break;
+    if (tier.prefaults > 0 || &tier == &tiers_[lowest]) break;
   }
   return nullptr;
 }
 
 Turn* Device::choose(const Tier& tier) const {
   // A copy ends far sooner than a read from the drive, so by taking turns alone copies would get hardly any
-  // of the room. They go first for as long as they have less than half.
+  // of the room. They go first for as long as they have less than half of their queue's room. Beyond that
+  // they take turns, up to Limits::copies_in_flight().
   Turn* oldest = first_that_can_go(tier, Need::Copy);
   if (oldest != nullptr) {
     const uint32_t room = oldest->demand_.on_ring ? limits_.depth : std::min(limits_.depth, limits_.threads);
@@ -56,7 +57,8 @@ Turn* Device::first_that_can_go(const Tier& tier, Need need) const {
   if (need == Need::Copy)
     return copies_in_flight_ < limits_.copies_in_flight() && has_room(turn->demand_.on_ring) ? turn : nullptr;
   if (bytes_in_flight_ >= limits_.bytes_in_flight) return nullptr;
-  // A job that has its share of the slots is passed over. There are fewer such jobs than slots.
+  // A job that has its share of the slots is passed over. There are fewer such jobs than slots. If even a job
+  // that has none is refused, so would all the others be.
   while (need != Need::Read && turn != nullptr && !may_have_slot(turn->demand_)) {
     turn = turn->demand_.slots_held > 0 ? turn->next : nullptr;
   }
@@ -70,30 +72,31 @@ bool Device::has_room(bool on_ring) const {
 
 bool Device::may_have_slot(const Turn::Demand& demand) const {
   const size_t free = staging().free_slots();
-  if (free > 1) return is_within_share(demand.slots_held, free) && is_within_share(claims_, free);
+  if (free > 1) return is_within_share(demand.slots_held, free) && is_within_share(claims_.size(), free);
   // The last slot is kept for when sinks have all the others, so that they never stop a load into memory.
   return free == 1 && demand.need == Need::MemorySlot && staging().held_by_memory_loads() == 0;
 }
 
-Slot Device::claim_slot(bool for_callbacks) {
-  ++claims_;
-  return parts_.staging->take(for_callbacks);
+void Device::claim_slot(Transfer& transfer, bool for_callbacks) {
+  transfer.exchange_slot(parts_.staging->take(for_callbacks));
+  transfer.claim().since = clock_.now();
+  claims_.push(transfer.claim());
 }
 
-void Device::end_claim() {
-  assert(claims_ > 0);
-  --claims_;
-}
-
-bool Device::wants_slots() const {
-  return std::any_of(tiers_.begin(), tiers_.end(), [](const Tier& tier) {
-    return !tier.line(Need::MemorySlot).empty() || !tier.line(Need::CallbackSlot).empty();
-  });
+bool Device::lacks_slots() const {
+  if (bytes_in_flight_ >= limits_.bytes_in_flight) return false;
+  for (const Tier& tier : tiers_) {
+    for (const Need need : {Need::MemorySlot, Need::CallbackSlot}) {
+      const Turn* turn = tier.line(need).front();
+      if (turn != nullptr && has_room(turn->demand_.on_ring) && !may_have_slot(turn->demand_)) return true;
+    }
+  }
+  return false;
 }
 
 void Device::start_read(Transfer& transfer) {
   assert(has_room(transfer.on_ring()));
-  if (reads_in_flight_++ == 0) last_progress_ = clock_.now();
+  ++reads_in_flight_;
   if (transfer.is_plain_copy()) {
     ++copies_in_flight_;
   } else {
@@ -112,7 +115,6 @@ void Device::read_ended(const Transfer& transfer) {
     --copies_in_flight_;
   } else {
     bytes_in_flight_ -= transfer.length;
-    last_progress_ = clock_.now();
   }
 }
 

@@ -55,7 +55,7 @@ class Turn : public Linked<Turn> {
 // priority overtakes them and a cancel drops them. For the scheduler's thread.
 class Device {
  public:
-  // A device that has answered none of its reads for this long is taken to have stalled.
+  // A device whose read has kept a slot for this long is taken to have stalled.
   static constexpr std::chrono::milliseconds kStallTime{250};
 
   struct Parts {
@@ -74,8 +74,8 @@ class Device {
   // Puts `turn` in the line for its demand. It keeps its place if it is in that line already.
   void line_up(Turn& turn, Turn::Demand demand);
   // Removes and returns the turn that should be taken next, or null if none can be now. A higher priority
-  // comes first, and within a priority the turn that has waited longest.
-  Turn* next_turn();
+  // comes first, and within a priority the turn that has waited longest. None is lower than `lowest`.
+  Turn* next_turn(Priority lowest);
 
   bool may_prefault(Priority priority) const { return tiers_[priority].prefaults < limits_.lookahead(); }
   void prefault_started(Priority priority) { ++tiers_[priority].prefaults; }
@@ -83,10 +83,9 @@ class Device {
 
   // Whether a load that is reading `staged_bytes` into slots may start another such read.
   bool may_stage_more(uint64_t staged_bytes) const { return staged_bytes < limits_.staged_bytes_in_flight; }
-  // Only in a turn for a slot. It counts as this device's until end_claim(): when its read is complete, or
-  // dropped.
-  Slot claim_slot(bool for_callbacks);
-  void end_claim();
+  // Gives the transfer a slot. Only in a turn for one. End the claim when its read is complete, or dropped.
+  void claim_slot(Transfer& transfer, bool for_callbacks);
+  void end_claim(Transfer& transfer) { claims_.remove(transfer.claim()); }
 
   // Only in a turn for that read. It counts as in flight until read_ended(), even while it is paused.
   void start_read(Transfer& transfer);
@@ -101,10 +100,11 @@ class Device {
   // For sharing the staging memory among devices.
   const StagingPool& staging() const { return *parts_.staging; }
   void use_staging(const std::shared_ptr<StagingPool>& staging) { parts_.staging = staging; }
-  bool has_claims() const { return claims_ > 0; }
-  bool wants_slots() const;
-  // When the device counts as stalled, unless it answers a read before.
-  Time stall_time() const { return reads_in_flight_ > 0 ? last_progress_ + kStallTime : kNever; }
+  bool has_claims() const { return !claims_.empty(); }
+  // Whether a read could start, if only there were more free slots.
+  bool lacks_slots() const;
+  // When the device counts as stalled, unless its oldest claim ends before.
+  Time stall_time() const { return has_claims() ? claims_.front()->since + kStallTime : kNever; }
 
   // Ends threads that have had no work since the last call. Returns whether any remain.
   bool release_if_idle() const;
@@ -135,8 +135,7 @@ class Device {
   uint32_t reads_on_pool_ = 0;
   uint32_t copies_in_flight_ = 0;
   uint64_t bytes_in_flight_ = 0;  // Without the copies.
-  size_t claims_ = 0;
-  Time last_progress_;
+  Fifo<Claim> claims_;            // The oldest first.
 
   Fifo<Transfer> paused_;
   Time pause_end_ = kNever;

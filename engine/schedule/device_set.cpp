@@ -22,26 +22,30 @@ Device& DeviceSet::find(uint64_t id) {
 }
 
 Turn* DeviceSet::next_turn() {
-  if (devices_.size() > 1) share_staging();
-  for (size_t asked = 0; asked < devices_.size(); ++asked) {
-    Device& device = *devices_[next_to_ask_].device;
-    next_to_ask_ = (next_to_ask_ + 1) % devices_.size();
-    if (Turn* turn = device.next_turn()) return turn;
+  if (devices_.size() == 1) return devices_.front().device->next_turn(Priority::Low);
+  share_staging();
+  for (const Priority lowest : {Priority::High, Priority::Normal, Priority::Low}) {
+    for (size_t asked = 0; asked < devices_.size(); ++asked) {
+      Device& device = *devices_[next_to_ask_].device;
+      next_to_ask_ = (next_to_ask_ + 1) % devices_.size();
+      if (Turn* turn = device.next_turn(lowest)) return turn;
+    }
   }
   return nullptr;
 }
 
-Time DeviceSet::shared_pool_stall_time() const {
+Time DeviceSet::new_pool_time() const {
   Time first_stall = kNever;
-  Time last_needy_stall = Time::min();
+  Time last_to_benefit = Time::min();
   for_each([&](const Device& device) {
     if (&device.staging() != shared_pool_.get()) return;
-    if (device.has_claims()) first_stall = std::min(first_stall, device.stall_time());
-    if (device.wants_slots()) last_needy_stall = std::max(last_needy_stall, device.stall_time());
+    first_stall = std::min(first_stall, device.stall_time());
+    if (device.lacks_slots()) last_to_benefit = std::max(last_to_benefit, device.stall_time());
   });
-  // A new pool helps only a device that is still working by then.
+  // A device that lacks slots moves to the new pool only if it hasn't stalled itself by then. So one that is
+  // alone never gets a second pool.
   const Time due = std::max(first_stall, next_try_for_pool_);
-  return due < last_needy_stall && platform_.now() < last_needy_stall ? due : kNever;
+  return due < last_to_benefit && platform_.now() < last_to_benefit ? due : kNever;
 }
 
 void DeviceSet::share_staging() {
@@ -49,9 +53,10 @@ void DeviceSet::share_staging() {
     for_each([&](Device& device) {
       if (!device.has_claims()) device.use_staging(shared_pool_);
     });
-    std::erase_if(stalled_pools_, [](const auto& pool) { return pool->all_free(); });
+    // A device may still be using a pool whose slots are all free, because its claims are in an older one.
+    std::erase_if(stalled_pools_, [](const auto& pool) { return pool->all_free() && pool.use_count() == 1; });
   }
-  const Time due = shared_pool_stall_time();
+  const Time due = new_pool_time();
   if (due == kNever || platform_.now() < due) return;
 
   const auto fresh = without_throwing([&] {
@@ -64,13 +69,13 @@ void DeviceSet::share_staging() {
     return;
   }
   for_each([&](Device& device) {
-    if (!device.has_claims() || now < device.stall_time()) device.use_staging(*fresh);
+    if (now < device.stall_time()) device.use_staging(*fresh);
   });
   stalled_pools_.push_back(std::exchange(shared_pool_, *fresh));
 }
 
 Time DeviceSet::deadline() const {
-  Time deadline = shared_pool_stall_time();
+  Time deadline = new_pool_time();
   for_each([&](const Device& device) { deadline = std::min(deadline, device.pause_end()); });
   return deadline;
 }

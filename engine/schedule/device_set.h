@@ -28,7 +28,8 @@ class DeviceSet {
     for (const Entry& entry : devices_) visit(*entry.device);
   }
 
-  // As Device::next_turn, from each device in rotation, so that they take turns at the slots too.
+  // As Device::next_turn, by priority and then from each device in rotation, since they compete for the
+  // slots.
   Turn* next_turn();
 
   // When a pause ends, or a device that has slots which others want would count as stalled.
@@ -44,8 +45,8 @@ class DeviceSet {
     std::unique_ptr<Device> device;
   };
 
-  // When the first device that shares the pool with a needy one counts as stalled.
-  Time shared_pool_stall_time() const;
+  // When a stall makes a new pool worth having, unless something changes before.
+  Time new_pool_time() const;
   void share_staging();
 
   Limits limits_;
@@ -53,7 +54,8 @@ class DeviceSet {
   Mailbox<Event>& events_;
   SharedRing* ring_;
   std::shared_ptr<StagingPool> shared_pool_;
-  std::vector<std::shared_ptr<StagingPool>> stalled_pools_;  // Kept until all their slots are back.
+  std::vector<std::shared_ptr<StagingPool>>
+      stalled_pools_;  // Kept until no slot is out, and no device uses them.
   Time next_try_for_pool_;
   std::vector<Entry> devices_;
   size_t next_to_ask_ = 0;

@@ -8,7 +8,8 @@
 namespace weightlift::detail {
 namespace {
 
-// A few megabytes of bookkeeping, which by default look 8 GiB ahead.
+// How many cached chunks may wait. With the default sizes that is 8 GiB of the file or more, and 2 MB of
+// transfers.
 constexpr size_t kMostCached = 4096;
 
 }  // namespace
@@ -50,7 +51,7 @@ Transfer* Feed::cut() {
   return transfer;
 }
 
-// Once every thread has copies waiting, larger ones are a twentieth faster.
+// Once every thread has copies waiting, joining them makes a cached load about 5% faster.
 bool Feed::join_last_copy(const Chunk& chunk, const Limits& limits) {
   if (cached_.size() < limits.lookahead()) return false;
   const Chunk& last = cached_.back()->chunk();

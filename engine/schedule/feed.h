@@ -39,6 +39,14 @@ class Feed {
   // lost its slot, it must get another before any later chunk does.
   void put_back(Transfer& transfer);
 
+  template <typename Visit>
+  void for_each_prefaulting(const Visit& visit) const {
+    for (Transfer* transfer = planned_.front(); transfer != nullptr;
+         transfer = Fifo<Transfer>::after(*transfer)) {
+      if (transfer->state() == Transfer::State::Prefaulting) visit(*transfer);
+    }
+  }
+
   // Removes and returns any transfer that no helper has, or null.
   Transfer* drop_one();
 

@@ -114,8 +114,8 @@ void Job::on_event(const Event& event) {
 }
 
 void Job::on_shutdown() {
-  cancel({ErrorCode::Cancelled, "the load was cancelled, because its engine was destroyed", ECANCELED});
   status_.cancel();  // Its helpers look at the status.
+  cancel({ErrorCode::Cancelled, "the load was cancelled, because its engine was destroyed", ECANCELED});
 }
 
 void Job::cancel(const Error& error) {
@@ -123,8 +123,13 @@ void Job::cancel(const Error& error) {
   if (too_late) return;
   outcome_.fail(error);
   if (state_ == State::Gated) services_.gate.leave(*ticket_);
-  // A task that prepares for reading may be waiting for a thread, behind others that never end.
-  if (state_ < State::Reading && task_ != nullptr && task_helpers_->withdraw(*task_)) task_ = nullptr;
+
+  // Its task may be waiting for a thread, behind others that never end. A sync that ends CPU access must run.
+  const bool runs_callbacks = state_ == State::Reading && task_helpers_ == &services_.callback_threads;
+  if (task_ == nullptr || (state_ == State::Reading && !runs_callbacks) || !task_helpers_->withdraw(*task_))
+    return;
+  if (runs_callbacks) task_->run();  // After a cancel it calls nobody, and only hands its transfers back.
+  task_ = nullptr;
 }
 
 void Job::on_admitted() {
@@ -194,15 +199,24 @@ bool Job::step() {
 // Unlike the other states, this one has work to do while a task is out.
 bool Job::step_reading() {
   reader_->line_up();
-  if (outcome_.failed()) {
-    while (Transfer* transfer = sinks_.drop_one()) reader_->retire(*transfer);
-  }
+  if (outcome_.failed()) drop_deliveries();
   if (task_ != nullptr || send(dma_bufs_.end_next_filled(), services_.sync_threads) ||
       send(sinks_.run_callbacks(status_.cancel_flag()), services_.callback_threads) || !reader_->done()) {
     return false;
   }
   enter(State::Releasing);
   return true;
+}
+
+// Drops the transfers that have been read, and that no helper has begun to deliver.
+void Job::drop_deliveries() {
+  while (Transfer* transfer = sinks_.drop_one()) reader_->retire(*transfer);
+  for (Transfer* following = copying_.front(); following != nullptr;) {
+    Transfer& transfer = *std::exchange(following, Fifo<Transfer>::after(*following));
+    if (!services_.copiers.withdraw(transfer.task())) continue;
+    copying_.remove(transfer);
+    reader_->retire(transfer);
+  }
 }
 
 // Returns whether there was a task.
@@ -243,6 +257,7 @@ void Job::on_read(Transfer& transfer) {
   const auto& pieces = transfer.chunk().pieces;
   const auto to_memory = [&](const Piece& piece) { return batch_.spans[piece.span].memory != nullptr; };
   if (transfer.chunk().address == nullptr && std::any_of(pieces.begin(), pieces.end(), to_memory)) {
+    copying_.push(transfer);
     services_.copiers.post(transfer.start_copy(batch_, options_.priority));
   } else {
     on_in_memory(transfer);
@@ -252,7 +267,10 @@ void Job::on_read(Transfer& transfer) {
 void Job::on_transfer_returned(Transfer& transfer) {
   assert(state_ == State::Reading);
   if (transfer.state() == Transfer::State::Prefaulting) return reader_->on_prefaulted(transfer);
-  if (transfer.state() == Transfer::State::Copying) return on_in_memory(transfer);
+  if (transfer.state() == Transfer::State::Copying) {
+    copying_.remove(transfer);
+    return on_in_memory(transfer);
+  }
   assert(transfer.state() == Transfer::State::InCallbacks);
   outcome_.fail_unless(transfer.handover_outcome());
   if (transfer.handover_outcome()) credit(transfer, /*sinks=*/true);

@@ -18,10 +18,12 @@ namespace weightlift::detail {
 
 // What the scheduler lends to its jobs. A job that has ended uses none of it, and so may outlive it.
 struct JobServices {
-  // These three may be used from any thread.
+  // These five may be used from any thread.
   const Limits& limits;
   const Platform& platform;
   Mailbox<Event>& events;
+  bool has_ring;
+  std::string why_no_ring;  // A sentence for each report, or empty.
 
   DeviceSet& devices;
   Gate& gate;
@@ -29,13 +31,11 @@ struct JobServices {
   Helpers& copiers;           // For work that never blocks.
   Helpers& callback_threads;  // For the caller's sinks and observers.
   Helpers& sync_threads;      // For dma-buf syncs, which wait for their drivers.
-  bool has_ring;
-  std::string why_no_ring;  // A sentence for each report, or empty.
 };
 
 // One load, as a state machine over its parts. Its handle owns it, so that files are closed and buffers freed
-// on the caller's thread. From the Submitted event until end(), only the scheduler's thread touches it, but
-// for status().
+// on the caller's thread. From the Submitted event until end(), only the scheduler's thread touches it,
+// except through status().
 class Job : public Linked<Job> {
  public:
   // In the order that a job passes through them. One that fails skips ahead to Releasing.
@@ -80,7 +80,7 @@ class Job : public Linked<Job> {
 
   // Does all that the job can do without waiting.
   void advance();
-  // Returns whether the job must be advanced afterwards.
+  // Returns whether the job has failed in its turn, and so must be advanced.
   bool take_turn(Need need);
 
   // For a job in the state Ended. It is the scheduler's last use of it: the handle may destroy it at once.
@@ -99,6 +99,7 @@ class Job : public Linked<Job> {
   // Sends the state's next task, or moves to the next state. False if it can do neither yet.
   bool step();
   bool step_reading();
+  void drop_deliveries();
   bool send(Task* task, Helpers& helpers);
   void on_task_done();
 
@@ -124,6 +125,7 @@ class Job : public Linked<Job> {
   std::optional<Gate::Ticket> ticket_;  // These two are made in set_up().
   std::optional<Reader> reader_;
 
+  Fifo<Transfer> copying_;
   Task* task_ = nullptr;  // The one that is out, if any, and who has it.
   Helpers* task_helpers_ = nullptr;
   size_t next_source_ = 0;  // In a state that visits each source.

@@ -26,8 +26,9 @@ struct Limits {
   uint64_t joined_copy_bytes = 0;                // Cached chunks may be joined up to this size.
 };
 
-// Whether a load, or a device, that holds `held` staging slots may take one of the `free` ones. Each ends up
-// with three quarters of what the others have left, so a newcomer always finds some.
+// Whether a load, or a device, that holds `held` staging slots may take one of the `free` ones. It stops at
+// three for each that is left free: three quarters of those that the others don't hold. So a newcomer finds
+// some.
 constexpr bool is_within_share(size_t held, size_t free) { return held < 3 * free; }
 
 // How many slots one load can hold of an otherwise unused pool.

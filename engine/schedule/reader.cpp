@@ -10,8 +10,8 @@ namespace {
 
 // Fewer bytes fault faster than a helper can be woken.
 constexpr uint64_t kShortestPrefault = 256 << 10;
-// Each read that starts brings another turn to cut. So this is enough to race ahead through cached chunks,
-// and never keeps the scheduler long.
+// How many chunks one turn may cut, so that it never keeps the scheduler long. Each read that starts brings
+// another turn, so the cutting still gets far ahead of the copies of cached chunks.
 constexpr int kMostCutsAtOnce = 16;
 
 bool needs_prefault(const Chunk& chunk, Cache cache) {
@@ -39,6 +39,9 @@ void Reader::line_up_for_reads() {
   next_read_ = parts_.outcome.failed() ? nullptr : feed_.next_read();  // Rerouting may fail the job.
   if (parts_.outcome.failed()) {
     for (Turn* turn : {&cut_turn_, &copy_turn_, &read_turn_}) turn->leave();
+    feed_.for_each_prefaulting([this](Transfer& transfer) {
+      if (parts_.copiers.withdraw(transfer.task())) on_prefaulted(transfer);
+    });
     while (Transfer* transfer = feed_.drop_one()) retire(*transfer);
     return;
   }
@@ -83,7 +86,7 @@ void Reader::take_turn(Need need) {
   feed_.take(transfer);
   if (need == Need::MemorySlot || need == Need::CallbackSlot) {
     Device& device = source_of(transfer).device();
-    transfer.exchange_slot(device.claim_slot(has_callbacks()));
+    device.claim_slot(transfer, has_callbacks());
     last_claimer_ = &device;
     ++slots_held_;
     ++claims_;
@@ -173,10 +176,10 @@ void Reader::leave_flight(const Transfer& transfer) {
   source_of(transfer).device().read_ended(transfer);
 }
 
-void Reader::end_claim(const Transfer& transfer) {
+void Reader::end_claim(Transfer& transfer) {
   if (transfer.slot().data == nullptr || parts_.loan.owns(transfer.slot())) return;
   --claims_;
-  source_of(transfer).device().end_claim();
+  source_of(transfer).device().end_claim(transfer);
 }
 
 void Reader::retire(Transfer& transfer) {

@@ -54,7 +54,7 @@ class Reader {
   void cut_ahead();
   void start(Transfer& transfer);
   void leave_flight(const Transfer& transfer);
-  void end_claim(const Transfer& transfer);
+  void end_claim(Transfer& transfer);
 
   void step_down(Transfer& transfer);
   void leave_in_place(Source& source, int error);

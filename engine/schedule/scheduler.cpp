@@ -20,14 +20,14 @@ Scheduler::Scheduler(const Limits& limits, Platform& platform, Doorbell& doorbel
       services_{.limits = limits_,
                 .platform = platform,
                 .events = events_,
+                .has_ring = ring_.has_value(),
+                .why_no_ring = std::move(why_no_ring),
                 .devices = devices_,
                 .gate = gate_,
                 .lent = lent_,
                 .copiers = *copiers_,
                 .callback_threads = *callback_threads_,
-                .sync_threads = *sync_threads_,
-                .has_ring = ring_.has_value(),
-                .why_no_ring = std::move(why_no_ring)} {}
+                .sync_threads = *sync_threads_} {}
 
 void Scheduler::step() {
   take_events();

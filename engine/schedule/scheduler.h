@@ -13,8 +13,9 @@
 namespace weightlift::detail {
 
 // Routes all that happens in an engine to the jobs that it concerns, advances those jobs, and lets each
-// device give its turns. It runs on one thread and waits for no storage: reads go to a queue, and all else
-// that is slow to a helper. So tests can drive the very same code, step by step, from a seed.
+// device give its turns. It runs on one thread, which waits for no read: those go to a queue, and all else
+// that is slow to a helper. It does ask the page cache what it holds. So tests can drive the very same code,
+// step by step, from a seed.
 class Scheduler {
  public:
   // Threads and staging memory that go unused for one such interval are given back at the end of it.

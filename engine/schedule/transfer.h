@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/clock.h"
 #include "memory/staging.h"
 #include "plan/plan.h"
 #include "queue/read_queue.h"
@@ -10,6 +11,12 @@
 #include "schedule/task.h"
 
 namespace weightlift::detail {
+
+// Says that a transfer has one of the engine's slots, and that its read isn't complete. The slot outlives the
+// claim: it is given back only when its bytes have been delivered.
+struct Claim : Linked<Claim> {
+  Time since;
+};
 
 // One chunk, from the moment that it is cut until its bytes have been delivered. As a Request it describes
 // its latest read, of which it may need several.
@@ -54,6 +61,7 @@ class Transfer : public Request {
   const Slot& slot() const { return slot_; }
   bool needs_slot() const { return chunk_.address == nullptr && slot_.data == nullptr; }
   Slot exchange_slot(Slot slot) { return std::exchange(slot_, slot); }
+  Claim& claim() { return claim_; }
 
   // Keeps the chunk off a route that was refused after it was cut. On a new route it starts over.
   void reroute(const Plan& plan, const Routes& routes);
@@ -75,6 +83,8 @@ class Transfer : public Request {
   Task& start_prefault(Priority priority);
   Task& start_copy(const Batch& batch, Priority priority);
   Handover& start_handover(const Batch& batch, Mailbox<Event>& events);
+  // The task of the state Prefaulting or Copying.
+  Task& task() { return state_ == State::Copying ? static_cast<Task&>(copy_) : prefault_; }
   const Result<void>& handover_outcome() const { return handover_.outcome(); }
 
  private:
@@ -93,6 +103,7 @@ class Transfer : public Request {
   bool cached_;
   State state_ = State::Waiting;
   Slot slot_;
+  Claim claim_;
 
   bool on_ring_ = false;
   uint64_t done_ = 0;           // Where in the chunk the next read starts.

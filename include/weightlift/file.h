@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <type_traits>
 
 #include <weightlift/export.h>
 #include <weightlift/result.h>
@@ -47,7 +48,8 @@ class WEIGHTLIFT_EXPORT File {
   /// text is an error, and closes nothing.
   static Result<File> adopt_uri(std::string_view uri, const AdoptOptions& options = {}) noexcept;
 
-  /// Uses a descriptor, and never closes it or changes its flags. Keep it open until its last load ends.
+  /// Uses a descriptor, and never closes it or changes its flags. Keep it open until its last load or read
+  /// ends.
   static Result<File> borrow(int fd, const BorrowOptions& options = {}) noexcept;
 
   // Moving copies, so that no File is ever empty.
@@ -58,9 +60,13 @@ class WEIGHTLIFT_EXPORT File {
   /// A window on part of this one, at any offset: a model inside an APK, say.
   Result<File> slice(uint64_t offset, uint64_t length) const noexcept;
 
-  /// Reads `size` bytes from `offset` on the calling thread, with no engine: for a header, say. Any range and
-  /// address will do, also with an O_DIRECT descriptor. After an error, `data` holds unspecified bytes.
+  /// Reads exactly `size` bytes from `offset`, with no engine: for a header, say. It blocks, and can't be
+  /// cancelled. Nothing need be aligned, even with an O_DIRECT descriptor. Like Cache::Auto it may ask what
+  /// is cached, but it syncs no dma-buf. After an error, `data` holds unspecified bytes.
   Result<void> read(uint64_t offset, void* data, size_t size) const noexcept;
+  /// A pointer to a Buffer or a container would pass for memory, and the object be overwritten.
+  template <typename T, typename = std::enable_if_t<std::is_class_v<T> && !std::is_trivially_copyable_v<T>>>
+  Result<void> read(uint64_t offset, T* object, size_t size) const = delete;
 
   /// The window's length. A whole file's is measured once, when it is opened.
   uint64_t size() const noexcept { return size_; }

@@ -22,13 +22,14 @@ struct Options {
   Queue queue = Queue::Auto;
   /// The most that one read moves: a multiple of 4096, up to 256 MiB.
   size_t chunk_bytes = 0;
-  /// The most reads in flight, over all loads: up to 4096. The default is deeper for small reads than for
-  /// large.
+  /// The most reads in flight, over all loads from one filesystem or block device: up to 4096. The default is
+  /// deeper for small reads than for large.
   uint32_t depth = 0;
-  /// The most threads for each of pread, copies, sinks' calls and dma-buf syncs: up to 1024. They start on
-  /// demand.
+  /// The most threads for each kind of work: one device's preads, copies, sinks' calls and dma-buf syncs.
+  /// Up to 1024. They start on demand, and end when they have been idle for about a second.
   uint32_t threads = 0;
-  /// The memory for bytes that can't be read straight into their destination: at least two chunks.
+  /// The memory for bytes that can't be read straight into their destination: at least two chunks. An idle
+  /// engine gives it back. If a device stalls while it holds some, the other devices get this much again.
   size_t staging_bytes = 0;
 };
 
@@ -39,7 +40,8 @@ enum class Cache {
   Buffered,  ///< Nothing is.
 };
 
-/// A load's reads are started before those of any lower priority. Loads of one priority take turns.
+/// A load's reads are started before those of any lower priority from the same device. Loads of one priority
+/// take turns.
 enum class Priority { Low = -1, Normal = 0, High = 1 };
 
 /// The order in which a batch's reads are started. They may complete in another.

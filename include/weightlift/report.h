@@ -21,7 +21,8 @@ struct Report {
   /// Bytes read from the files, with gaps, padding and repeats.
   uint64_t bytes_read = 0;
 
-  /// Uring, or Pool if the load began there or moved there. A small cached load may have needed neither.
+  /// Uring, or Pool if any of the load's reads were preads. A small cached load may be one, on the caller's
+  /// thread.
   Queue queue = Queue::Pool;
 
   /// From submission to the end, with any wait for fences.

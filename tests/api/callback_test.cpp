@@ -1,6 +1,7 @@
 // Sinks and observers, on the engine's real threads.
 
 #include <future>
+#include <thread>
 
 #include "support/callbacks.h"
 
@@ -52,6 +53,29 @@ TEST_P(Callbacks, ASinkMayLendTheStagingMemory) {
   sink_.on_write = nullptr;
   sink_.lent.size = kChunk;
   EXPECT_TRUE(noted_once(must(load(sink_)), "no aligned chunk"));
+}
+
+TEST_P(Callbacks, ALoadThatWaitsForTheirThreadCanBeCancelled) {
+  Engine engine = make_engine({.chunk_bytes = kChunk, .threads = 1});
+  std::promise<void> entered;
+  std::promise<void> released;
+  observer_.on_finish = [&] {
+    entered.set_value();
+    released.get_future().wait();
+    return Result<void>();
+  };
+  const Load blocking = must(engine.submit({}, {.observer = &observer_}));
+  entered.get_future().wait();
+
+  FunctionObserver never_called;
+  never_called.on_chunk = [](Observer::Chunk) -> Result<void> { std::abort(); };
+  Load waiting =
+      must(engine.submit({{scratch_.open(), 0, kSize, memory_.destination()}}, {.observer = &never_called}));
+  while (waiting.progress().bytes_done == 0) std::this_thread::yield();
+  waiting.cancel();
+  EXPECT_TRUE(waiting.wait_for(std::chrono::seconds(20)));
+  released.set_value();
+  EXPECT_TRUE(fails(waiting.wait(), ErrorCode::Cancelled));
 }
 
 TEST_P(Callbacks, ASinkWithNothingToReceiveIsStillBegunAndFinished) {

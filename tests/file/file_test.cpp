@@ -153,6 +153,11 @@ TEST_F(FileTest, ASliceStaysWithinItsWindow) {
   EXPECT_TRUE(fails(window.slice(1, UINT64_MAX), ErrorCode::OutOfRange, {"overflow"}));
 }
 
+template <typename T>
+constexpr bool kCanBeReadInto = requires(const File& file, T* data) { file.read(0, data, 1); };
+static_assert(kCanBeReadInto<float> && kCanBeReadInto<std::array<char, 8>> && kCanBeReadInto<void>);
+static_assert(!kCanBeReadInto<std::vector<char>> && !kCanBeReadInto<Buffer>);
+
 TEST_F(FileTest, APlainReadTakesAnyRangeAddressAndDescriptor) {
   SKIP_WITHOUT_DIRECT_IO();
   const ScratchFile large((9 << 20) + 5);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <deque>
 
 #include "base/access.h"
 #include "base/retry.h"
@@ -229,6 +230,51 @@ TEST_F(SchedulerTest, DevicesShareTheStagingMemoryUntilOneStalls) {
   EXPECT_EQ(simulator_.staging_pools_made(), 2U);
   simulator_.end_stalls();
   simulator_.run();
+}
+
+// The second device moves to a new pool with a claim in the first, and is then left with the new one.
+TEST_F(SchedulerTest, APoolOutlivesItsSlotsWhenDevicesStallOneAfterAnother) {
+  Simulator tight(dice_, Queue::Auto, {kChunk, kDepth, kDepth, 3 * kChunk});
+  std::deque<Guarded> memories;
+  const auto submit = [&](uint64_t device, size_t size) {
+    const File file = tight.add_file({.content = content_, .device = device}).file;
+    must(tight.submit({{file, 0, size, memories.emplace_back(size).destination(MemoryHint::Unpinnable)}}));
+  };
+  const auto run_for = [&](std::chrono::milliseconds time) {
+    for (const detail::Time end = tight.now() + time; tight.now() < end; tight.tick()) tight.later([] {});
+  };
+  using namespace std::chrono_literals;
+  tight.faults.stalls_after = {{1, 0}, {2, 0}};
+  submit(1, kChunk);
+  run_for(200ms);
+  submit(2, kChunk);
+  run_for(60ms);
+  for (size_t pools = 2; pools <= 3; ++pools) {
+    submit(3, kSize);
+    submit(4, kSize);
+    run_for(300ms);
+    EXPECT_EQ(tight.staging_pools_made(), pools);
+  }
+  submit(2, kChunk);
+  run_for(10ms);
+  tight.end_stalls();
+  tight.run();
+  for (const Guarded& memory : memories) EXPECT_TRUE(memory.holds(content_.first(memory.bytes().size())));
+}
+
+TEST_F(SchedulerTest, AHigherPriorityGetsTheSlotsFirstOnAnotherDeviceToo) {
+  Simulator tight(dice_, Queue::Auto, {kChunk, kDepth, kDepth, 2 * kChunk});
+  StalledSink bulk(kSize);
+  StalledSink urgent(kSize);
+  for (StalledSink* sink : {&bulk, &urgent}) {
+    sink->release();
+    const File file = tight.add_file({.content = content_, .device = sink == &bulk ? 1U : 2U}).file;
+    must(tight.submit({{file, 0, kSize, *sink}},
+                      {.priority = sink == &bulk ? Priority::Low : Priority::High}));
+  }
+  tight.run();
+  const auto is_bulk = [](const Submitted& read) { return read.file == 0; };
+  EXPECT_LE(std::count_if(tight.log.begin(), tight.log.begin() + 40, is_bulk), 2);
 }
 
 // How often the scheduler looks at any of `count` small loads, which `after` gives a fence each.

@@ -19,58 +19,92 @@ PROGRAMS = ["core_test", "reliability_test"]
 BUGS = [
     (
         "a read in place is rounded up",
-        "plan.cpp",
+        "plan/plan.cpp",
         "align_down(row.end, routes.block)",
         "align_up(row.end, routes.block)",
     ),
+    ("one byte may overlap", "plan/batch.cpp", "distance < before.bytes", "distance + 1 < before.bytes"),
     (
         "a short read counts as whole",
-        "fallback.cpp",
-        "chunk.offset + transfer.done >= chunk.wanted_end",
-        "transfer.done > 0",
+        "schedule/transfer.cpp",
+        "chunk_.offset + done_ >= chunk_.wanted_end",
+        "done_ > 0",
     ),
     (
         "a new route resumes mid-chunk",
-        "scheduler.cpp",
-        "transfer.chunk.route != before",
-        "false && transfer.chunk.route != before",
+        "schedule/transfer.cpp",
+        "chunk_.route != before",
+        "false && chunk_.route != before",
     ),
+    ("EAGAIN is retried for ever", "schedule/transfer.cpp", "++attempts_ < kMostAttempts", "++attempts_ > 0"),
     (
         "a failed load doesn't drain",
-        "lifecycle.cpp",
-        "if (job.transfers > 0) return",
-        "if (job.transfers > 0 && !job.failed()) return",
+        "schedule/job.cpp",
+        "|| !reader_->done()) {",
+        "|| (!reader_->done() && !outcome_.failed())) {",
     ),
-    ("one byte may overlap", "batch.cpp", "distance < before.bytes", "distance + 1 < before.bytes"),
+    ("a cancelled load waits for a thread", "schedule/job.cpp", "task_helpers_->withdraw(*task_)", "false"),
+    ("all files are on one device", "schedule/device_set.cpp", "entry.id == id", "true"),
+    ("a stalled device keeps the staging memory", "schedule/device_set.cpp", "  share_staging();", ""),
+    ("a stalled pool is freed too early", "schedule/device_set.cpp", "&& pool.use_count() == 1", ""),
+    ("reads wait inside the pool", "schedule/device.cpp", "reads_on_pool_ < parts_.pool->capacity()", "true"),
     (
-        "EAGAIN is retried for ever",
-        "fallback.cpp",
-        "++transfer.attempts < kMostAttempts",
-        "++transfer.attempts > 0",
+        "an observed load stages from two devices",
+        "schedule/reader.cpp",
+        "claims_ > 0 && last_claimer_ != &device",
+        "false",
     ),
-    ("a broken ring wakes nobody", "queue/uring_queue.cpp", "doorbell_.ring();", ""),
-    ("O_DIRECT stays on the sender's descriptor", "open_file.cpp", "& ~O_DIRECT", ""),
     (
-        "zeros pass the check of FUSE",
-        "direct_check.cpp",
-        "byte != std::byte{} || reference.direct",
-        "byte == byte",
+        "a pause never ends",
+        "schedule/device_set.cpp",
+        "std::min(deadline, device.pause_end())",
+        "std::min(deadline, kNever)",
     ),
-    ("the check reads over stale bytes", "direct_check.cpp", "return ~byte;", "return byte;"),
-    ("the ring reads FUSE inline", "queue/uring_queue.cpp", "request.blocks_to_start ||", ""),
+    ("a busy ring is given up", "schedule/shared_ring.cpp", "refusal.is_temporary() &&", "false &&"),
+    (
+        "the first of several fences opens the gate",
+        "schedule/gate.cpp",
+        "--ticket.active_fences_;",
+        "ticket.active_fences_ = 0;",
+    ),
+    ("two loads share a dma-buf", "schedule/gate.cpp", "held_dma_bufs_.merge(taken);", ""),
+    (
+        "a freed dma-buf wakes nobody",
+        "schedule/gate.cpp",
+        "wake({Kind::DmaBufTurn, dma_buf.identity});",
+        "(void)dma_buf;",
+    ),
+    ("a load keeps its buffers", "schedule/load_status.cpp", "std::move(buffers_[read])", "buffers_[read]"),
+    ("an idle engine keeps its threads", "base/thread_pool.h", "if (idle) stop_threads();", "(void)idle;"),
+    (
+        "refused reads stay in the ring",
+        "queue/uring_queue.cpp",
+        "if (sent < prepared) discard_unsent_entries();",
+        "",
+    ),
+    ("the ring reads FUSE inline", "queue/uring_queue.cpp", "request->blocks_to_start ||", ""),
+    (
+        "stalled reads take all the ring's workers",
+        "queue/uring_queue.cpp",
+        "request.blocks_to_start || shares_workers",
+        "false && shares_workers",
+    ),
+    ("O_DIRECT stays on the sender's descriptor", "file/open_file.cpp", "& ~O_DIRECT", ""),
+    ("zeros pass the check of FUSE", "file/direct_check.cpp", "byte != std::byte{}", "byte == byte"),
+    ("the check reads over stale bytes", "file/direct_check.cpp", "return ~byte;", "return byte;"),
     (
         "children share pages in flight",
-        "host_memory.cpp",
+        "memory/host_memory.cpp",
         "madvise(data_, mapped_bytes_, MADV_DONTFORK);",
         "",
     ),
     (
         "a child waits for its parent's lock",
-        "fork_safe_lock.h",
+        "base/fork_safe_lock.h",
         "holder_.exchange(self) == self",
         "holder_.exchange(self) != 0",
     ),
-    ("engine threads take signals", "queue/thread.h", "sigfillset(&blocked);", "sigemptyset(&blocked);"),
+    ("engine threads take signals", "base/thread.h", "sigfillset(&blocked);", "sigemptyset(&blocked);"),
 ]
 
 
@@ -101,8 +135,11 @@ def main(words):
         copy_function=shutil.copy,
     )
     off = [f"-DWEIGHTLIFT_{part}=OFF" for part in ("BUILD_TOOLS", "BUILD_BENCH", "INSTALL")]
+    with_assertions = ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-O1"]
     subprocess.run(
-        ["cmake", "-S", source, "-B", WORK / "build", "-GNinja", *off], check=True, stdout=subprocess.DEVNULL
+        ["cmake", "-S", source, "-B", WORK / "build", "-GNinja", *off, *with_assertions],
+        check=True,
+        stdout=subprocess.DEVNULL,
     )
     if failed := failing_test():
         sys.exit(f"{failed} fails with no bug planted")

@@ -30,6 +30,7 @@ struct SimulatedFile {
 // What goes wrong with any file.
 struct Faults {
   size_t hiccup_one_in = 0;  // A short read, EINTR or EAGAIN. Never, if 0.
+  bool is_slow = false;      // Time leaps now and then, so that any device may seem to have stalled.
   int every_read_fails = 0;
   int ring_reads_fail = 0;
   std::optional<size_t> ring_breaks_after;  // So many reads. From then on it refuses all with EPERM.

@@ -135,12 +135,7 @@ Simulator::Simulator(Dice& dice, Queue queue, const detail::Limits& limits)
 Simulator::~Simulator() {
   EXPECT_FALSE(scheduler_->has_jobs()) << "a load is stuck";
   EXPECT_EQ(scheduler_->deadline(), detail::kNever) << "an idle engine keeps waking";
-  for (const Staging& staging : staging_) {
-    EXPECT_TRUE(staging.memory.holds(staging.memory.bytes()));
-    EXPECT_TRUE(staging.pool->all_free()) << "a slot leaked";
-  }
-  const auto is_kept = [](const Staging& staging) { return staging.pool.use_count() > 1; };
-  EXPECT_EQ(std::count_if(staging_.begin(), staging_.end(), is_kept), 1) << "a stalled pool was kept";
+  EXPECT_EQ(staging_pools_alive_, 1U) << "a stalled pool was kept";
 }
 
 detail::ReadQueue* Simulator::ring() { return ring_.get(); }
@@ -154,8 +149,17 @@ std::unique_ptr<detail::Helpers> Simulator::make_helpers(uint32_t threads, detai
 }
 
 Result<std::shared_ptr<detail::StagingPool>> Simulator::make_staging(size_t size, size_t slot_bytes) {
-  Staging& staging = staging_.emplace_back(Staging{Guarded(size), nullptr});
-  return staging.pool = std::make_shared<detail::StagingPool>(staging.memory.data(), size, slot_bytes);
+  ++staging_pools_made_;
+  ++staging_pools_alive_;
+  const auto memory = std::make_shared<Guarded>(size);
+  const auto destroy = [this, memory](const detail::StagingPool* pool) {
+    EXPECT_TRUE(pool->all_free()) << "a slot leaked, or outlives its memory";
+    EXPECT_TRUE(memory->holds(memory->bytes()));
+    --staging_pools_alive_;
+    delete pool;
+  };
+  return std::shared_ptr<detail::StagingPool>(new detail::StagingPool(memory->data(), size, slot_bytes),
+                                              destroy);
 }
 
 std::unique_ptr<detail::CacheProbe> Simulator::open_probe(const detail::OpenFile& file, int fd,
@@ -205,7 +209,7 @@ bool Simulator::tick() {
     now_ = scheduler_->deadline();
     return true;
   }
-  if (dice_.one_in(4)) now_ += 1ms;
+  if (dice_.one_in(4)) now_ += faults.is_slow && dice_.one_in(4) ? 150ms : 1ms;
   for (size_t left = dice_.between(1, 3); left > 0 && !events_.empty(); --left) {
     std::swap(events_[dice_.between(0, events_.size() - 1)], events_.back());
     const std::function<void()> event = std::move(events_.back());

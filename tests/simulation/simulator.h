@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -60,7 +59,7 @@ class Simulator final : private detail::Platform {
   bool is_working_for(const detail::Job& job) const { return at_work_.contains(&job); }
   const detail::Scheduler& scheduler() const { return *scheduler_; }
   detail::Time now() const override { return now_; }
-  size_t staging_pools_made() const { return staging_.size(); }
+  size_t staging_pools_made() const { return staging_pools_made_; }
 
   Faults faults;
   std::vector<Submitted> log;
@@ -68,10 +67,6 @@ class Simulator final : private detail::Platform {
  private:
   class FakeQueue;
   class FakeHelpers;
-  struct Staging {
-    Guarded memory;
-    std::shared_ptr<detail::StagingPool> pool;
-  };
 
   detail::ReadQueue* ring() override;
   bool has_pools() const override { return queue_ != Queue::Uring; }
@@ -93,7 +88,8 @@ class Simulator final : private detail::Platform {
   detail::Time now_;
   detail::Time last_event_;
   detail::Doorbell doorbell_;
-  std::list<Staging> staging_;
+  size_t staging_pools_made_ = 0;
+  size_t staging_pools_alive_ = 0;
   std::unique_ptr<FakeQueue> ring_;
   std::optional<detail::Scheduler> scheduler_;
   std::vector<std::unique_ptr<detail::Job>> jobs_;

@@ -14,6 +14,7 @@ namespace weightlift::testing {
 World::World(uint64_t seed) : dice(seed) {
   Faults& faults = simulator.faults;
   faults.hiccup_one_in = dice.among<size_t>({0, 3, 20});
+  faults.is_slow = dice.one_in(3);
   if (queue != Queue::Pool && dice.one_in(6)) {
     if (dice.one_in(2)) {
       faults.ring_breaks_after = dice.between(0, 20);

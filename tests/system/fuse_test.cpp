@@ -161,6 +161,21 @@ TEST_P(Fuse, WhoseDirectReadsLeaveTheMemoryAloneIsNoticedEvenWithOneDescriptor) 
                     ErrorCode::Unsupported, {"wrong bytes"}));
 }
 
+TEST_P(Fuse, ThatHasLiedOnceIsNeverTrustedByAPlainRead) {
+  const FaultyFuse fuse(content_, /*page_cache=*/false);
+  const UniqueFd fd(open(fuse.path().c_str(), O_DIRECT | O_CLOEXEC));
+  Guarded memory(100);
+  for (const bool found_by_a_load : {false, true}) {
+    const File file = must(File::borrow(fd.get(), {.reopen = false}));
+    {
+      const PreadHook writes_nothing(
+          [](int, const void*, size_t size) { return static_cast<ssize_t>(size); });
+      EXPECT_FALSE(found_by_a_load ? make_engine().load(file).ok() : file.read(0, memory.data(), 100).ok());
+    }
+    EXPECT_TRUE(fails(file.read(0, memory.data(), 100), ErrorCode::Unsupported, {"wrong bytes"}));
+  }
+}
+
 TEST_P(Fuse, IsNotTrustedAfterManyZeros) {
   std::vector<std::byte> content(20 << 20);
   content.back() = std::byte{1};

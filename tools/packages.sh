@@ -2,7 +2,7 @@
 # Sourced by the other scripts: the packages that they need, how to get them, and what else they share.
 
 command_packages=(g++ cmake ninja-build pkg-config liburing-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libxxhash-dev libsimdjson-dev libssl-dev opencl-c-headers)
+  libutfcpp-dev libxxhash-dev libsimdjson-dev libssl-dev opencl-c-headers)
 # shellcheck disable=SC2034
 test_packages=("${command_packages[@]}" libgtest-dev libbenchmark-dev python3 ocl-icd-opencl-dev pocl-opencl-icd
   libfuse3-dev mount e2fsprogs xfsprogs btrfs-progs erofs-utils squashfs-tools)
@@ -34,6 +34,15 @@ install_packages() {
   echo "Installing ${missing[*]}" >&2
   update_package_lists
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Makes the virtual environment $1, with exactly the packages in .ci/pins/$2. It does nothing if that is done.
+make_pinned_venv() {
+  cmp -s ".ci/pins/$2" "$1/pins" && return
+  install_packages python3-venv
+  /usr/bin/python3 -m venv --clear "$1"
+  "$1/bin/pip" install --quiet --no-compile --requirement ".ci/pins/$2"
+  cp ".ci/pins/$2" "$1/pins"
 }
 
 # Waits for each of the processes named, and fails if any did.

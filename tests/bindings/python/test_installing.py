@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,14 @@ def test_installing(outside, way):
     )
     copy = commit_a_copy(outside / "source")
     source = {"wheel": os.environ["WEIGHTLIFT_WHEEL"], "git": f"git+{copy.as_uri()}"}[way]
-    quick = {**os.environ, "SKBUILD_CMAKE_BUILD_TYPE": "None"}
+    pins = outside / "pins.txt"
+    pins.write_text("".join(f"{name}=={version(name)}\n" for name in ("nanobind", "scikit-build-core")))
+    quick = {
+        **os.environ,
+        "SKBUILD_CMAKE_BUILD_TYPE": "None",
+        "PIP_CONSTRAINT": pins,
+        "PIP_BUILD_CONSTRAINT": pins,
+    }
     subprocess.check_call([outside / "venv/bin/pip", "install", "--quiet", source], cwd=copy, env=quick)
     shutil.rmtree(copy)
 

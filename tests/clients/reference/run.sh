@@ -6,10 +6,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../../.."
 # shellcheck source=tools/packages.sh
 source tools/packages.sh
 
-install_packages python3-venv
+install_packages "${test_packages[@]}"
+[[ -d build/release ]] || cmake --preset release
 cmake --build --preset release --target weightlift-cli
-[[ -x build/reference/bin/pip ]] || /usr/bin/python3 -m venv build/reference
-build/reference/bin/pip install --quiet safetensors gguf huggingface_hub numpy
+make_pinned_venv build/reference reference.txt
 
 export WEIGHTLIFT=$PWD/build/release/bin/weightlift WEIGHTLIFT_MODELS=${*:-google-t5/t5-small}
 cd build/reference

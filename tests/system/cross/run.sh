@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the core for ARM. For aarch64 it runs the tests under qemu-user with the larger page sizes; for 32 bits it only
+# Builds the core for ARM. For aarch64 it runs the tests under qemu-user with each page size; for 32 bits it only
 # compiles. Options go to cmake.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../../.."
@@ -19,7 +19,7 @@ run_with_pages_of() {
     --gtest_filter="-$impossible" 2>&1 | sed "s/^/pages of $1: /"
 }
 runs=()
-for page_bytes in 16384 65536; do
+for page_bytes in 4096 16384 65536; do
   run_with_pages_of "$page_bytes" &
   runs+=($!)
 done

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Boots Debian's 6.12 kernel in QEMU, and runs the tests on its real system heap, udmabuf and sync_files, from an
-# ext4 disk and an f2fs one. It needs Debian 12 on x86-64, and the release preset configured.
+# ext4 disk and an f2fs one. It needs Debian 12 on x86-64.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../../.."
 # shellcheck source=tools/packages.sh
 source tools/packages.sh
 PATH=$PATH:/usr/sbin:/sbin
 
-install_packages qemu-system-x86 busybox-static cpio e2fsprogs f2fs-tools kmod xz-utils
+install_packages "${test_packages[@]}" qemu-system-x86 busybox-static cpio e2fsprogs f2fs-tools kmod xz-utils
 programs=(weightlift pack_operands stream_layers)
+[[ -d build/release ]] || cmake --preset release
 cmake --build --preset release --target core_test_static weightlift-cli "${programs[@]:1}"
 
 work=$PWD/build/vm

@@ -7,7 +7,7 @@ namespace weightlift::detail {
 
 // What an item needs to be in a Fifo, of which it can be in one at a time.
 template <typename T>
-struct Linked {
+struct Linked {  // NOLINT(bugprone-crtp-constructor-accessibility): aggregates derive from it.
   T* next = nullptr;
   T* previous = nullptr;
 };

@@ -11,7 +11,6 @@
 
 namespace weightlift {
 
-using detail::or_throw;
 using detail::result_of;
 
 // Requests are loaded in groups, so that small ones share their reads.

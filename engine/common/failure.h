@@ -7,7 +7,6 @@
 #include <new>
 #include <stdexcept>
 #include <system_error>
-#include <type_traits>
 #include <utility>
 
 #include <fmt/compile.h>
@@ -69,7 +68,10 @@ auto result_of(const Body& body) noexcept {
 template <typename T>
 T or_throw(Result<T> result) {
   if (!result) throw Failure(result.error());
-  if constexpr (!std::is_void_v<T>) return std::move(*result);
+  return std::move(*result);
+}
+inline void or_throw(const Result<void>& result) {
+  if (!result) throw Failure(result.error());
 }
 
 // `format` is a FMT_COMPILE string, which keeps fmt's 100 KB of run-time formatting out of the library.

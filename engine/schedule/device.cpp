@@ -118,7 +118,7 @@ void Device::read_ended(const Transfer& transfer) {
   }
 }
 
-Fifo<Request> Device::reap_pool() { return reads_on_pool_ > 0 ? parts_.pool->reap() : Fifo<Request>(); }
+Fifo<Request> Device::reap_pool() const { return reads_on_pool_ > 0 ? parts_.pool->reap() : Fifo<Request>(); }
 
 void Device::pause(Transfer& transfer) {
   transfer.enter(Transfer::State::Paused);

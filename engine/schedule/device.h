@@ -90,7 +90,7 @@ class Device {
   // Only in a turn for that read. It counts as in flight until read_ended(), even while it is paused.
   void start_read(Transfer& transfer);
   void read_ended(const Transfer& transfer);
-  Fifo<Request> reap_pool();
+  Fifo<Request> reap_pool() const;
 
   void pause(Transfer& transfer);
   // The paused transfers, if their pause is over.

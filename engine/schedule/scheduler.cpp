@@ -53,7 +53,8 @@ Job& Scheduler::changed(Job& job) {
 
 // No job ends in here, so every event that was taken is still valid when its turn comes.
 void Scheduler::take_events() {
-  for (Fifo<Event> events = events_.take(); const Event* event = events.pop();) {
+  for (Fifo<Event> events = events_.take(); !events.empty();) {
+    const Event* event = events.pop();
     if (event->kind == Event::Kind::Submitted) jobs_.push(*event->job);
     changed(*event->job).on_event(*event);
   }

@@ -37,16 +37,15 @@ class Task : public Linked<Task> {
     outcome = without_throwing([this] { return work(); });
   }
 
+  // For run() to call. What it returns or throws becomes the outcome.
+  virtual Result<void> work() = 0;
+
   Priority priority = Priority::Normal;
   Event done;
   Result<void> outcome;
 
  protected:
   ~Task() = default;
-
- private:
-  // What it returns or throws becomes the outcome.
-  virtual Result<void> work() = 0;
 };
 
 // A bounded set of threads that run tasks, the highest priority first. For the scheduler's thread.

@@ -241,7 +241,7 @@ TEST_F(SchedulerTest, APoolOutlivesItsSlotsWhenDevicesStallOneAfterAnother) {
     must(tight.submit({{file, 0, size, memories.emplace_back(size).destination(MemoryHint::Unpinnable)}}));
   };
   const auto run_for = [&](std::chrono::milliseconds time) {
-    for (const detail::Time end = tight.now() + time; tight.now() < end; tight.tick()) tight.later([] {});
+    for (const detail::Time end = tight.time() + time; tight.time() < end; tight.tick()) tight.later([] {});
   };
   using namespace std::chrono_literals;
   tight.faults.stalls_after = {{1, 0}, {2, 0}};

@@ -34,14 +34,13 @@ class Simulator::FakeQueue final : public detail::ReadQueue {
   }
 
   detail::Refusal flush() override {
-    Faults& faults = simulator_.faults;
     if (unsent_.empty()) return {};
-    if (faults.ring_is_busy_for > 0) {
-      --faults.ring_is_busy_for;
+    if (simulator_.faults.ring_is_busy_for > 0) {
+      --simulator_.faults.ring_is_busy_for;
       return refuse(EAGAIN);
     }
     for (; !unsent_.empty(); ++sent_) {
-      if (faults.ring_breaks_after && sent_ >= *faults.ring_breaks_after) return refuse(EPERM);
+      if (sent_ >= simulator_.faults.ring_breaks_after.value_or(SIZE_MAX)) return refuse(EPERM);
       start(*unsent_.pop());
     }
     return {};

@@ -58,7 +58,7 @@ class Simulator final : private detail::Platform {
   // Whether a read or a task of this job has begun and not ended.
   bool is_working_for(const detail::Job& job) const { return at_work_.contains(&job); }
   const detail::Scheduler& scheduler() const { return *scheduler_; }
-  detail::Time now() const override { return now_; }
+  detail::Time time() const { return now_; }
   size_t staging_pools_made() const { return staging_pools_made_; }
 
   Faults faults;
@@ -68,6 +68,7 @@ class Simulator final : private detail::Platform {
   class FakeQueue;
   class FakeHelpers;
 
+  detail::Time now() const override { return now_; }
   detail::ReadQueue* ring() override;
   bool has_pools() const override { return queue_ != Queue::Uring; }
   std::unique_ptr<detail::ReadQueue> make_pool(uint32_t threads) override;

@@ -19,13 +19,14 @@ class BusyPool : public ::testing::Test {
   static constexpr size_t kSize = 100 * kChunk;
   static constexpr uint32_t kThreads = 16;
 
-  void SetUp() override {
-    SKIP_WITHOUT_DIRECT_IO();
-    bulk_ =
-        must(engine_.submit({{file_, 0, kSize, bulk_memory_.destination()}}, {.priority = Priority::Low}));
+  void SetUp() override { SKIP_WITHOUT_DIRECT_IO(); }
+  void TearDown() override { let_go(SIZE_MAX); }
+
+  void start_bulk(size_t chunks) {
+    bulk_ = must(engine_.submit({{file_, 0, chunks * kChunk, bulk_memory_.destination()}},
+                                {.priority = Priority::Low}));
     wait_for_read(kThreads - 1);
   }
-  void TearDown() override { let_go(SIZE_MAX); }
 
   // Returns once the scheduler has heard of the load.
   Load submit_one_chunk(Priority priority) {
@@ -69,6 +70,7 @@ class BusyPool : public ::testing::Test {
 };
 
 TEST_F(BusyPool, StartsAWaitingHighReadBeforeAnyLowOne) {
+  start_bulk(kSize / kChunk);
   const Load urgent = submit_one_chunk(Priority::High);
   let_go(1);
   EXPECT_EQ(wait_for_read(kThreads), memory_.data());
@@ -77,6 +79,7 @@ TEST_F(BusyPool, StartsAWaitingHighReadBeforeAnyLowOne) {
 }
 
 TEST_F(BusyPool, LetsALoadThatWaitsBehindItBeCancelled) {
+  start_bulk(kThreads);  // That leaves room in the depth, but no thread.
   Load waiting = submit_one_chunk(Priority::Normal);
   waiting.cancel();
   EXPECT_TRUE(waiting.wait_for(20s));
@@ -113,8 +116,11 @@ size_t looks_for_each(Shape shape, size_t count) {
     const Fence after =
         shape == Shape::Chained && i > 0 ? loads.back().fence() : fences[i % fences.size()].fence;
     loads.push_back(must(engine.submit({}, {.wait_for = {after}})));
-    // The engine takes the loads in one by one, as it does from a caller that has other work between them.
-    EXPECT_TRUE(must(engine.submit({}, {.wait_for = {Fence::signaled()}})).wait());
+    // Meanwhile other loads come and go.
+    const ManualFence brief;
+    const Load passing = must(engine.submit({}, {.wait_for = {brief.fence}}));
+    brief.signal();
+    EXPECT_TRUE(passing.wait());
   }
   for (size_t i = 0; i < count; ++i) {
     if (i < fences.size()) fences[i].signal();

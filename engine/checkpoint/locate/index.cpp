@@ -18,7 +18,7 @@ std::string as_utf8(std::string_view text, std::string_view index) {
   std::u16string units;
   for (size_t at = 2; at + 1 < text.size(); at += 2) {
     const auto unit = static_cast<uint16_t>(little_endian(text.substr(at, 2)));
-    units += text.front() == '\xff' ? unit : std::rotl(unit, 8);
+    units += static_cast<char16_t>(text.front() == '\xff' ? unit : std::rotl(unit, 8));
   }
   try {
     return std::filesystem::path(units)

@@ -8,7 +8,7 @@
 namespace weightlift::detail::checkpoint {
 namespace {
 
-// Writers differ in the types that they give these.
+// A number from the split.* metadata, which some writers store as signed and some as unsigned.
 std::optional<uint64_t> split_field(const Header& header, std::string_view key) {
   const auto found = header.metadata.find(key);
   if (found == header.metadata.end()) return std::nullopt;

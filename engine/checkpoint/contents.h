@@ -16,7 +16,7 @@ struct Shard {
 
 // What lies behind a Checkpoint.
 struct Contents {
-  // Refuses shards that aren't one model, or not all of it. There is one at least.
+  // Refuses shards that aren't one model, or not all of it. `shards` is not empty.
   static std::shared_ptr<const Contents> join(std::vector<Shard> shards);
 
   const TensorInfo* find(std::string_view name) const;
@@ -30,7 +30,7 @@ struct Contents {
   std::vector<std::string> warnings;
 };
 
-// How many parts the GGUF model has that this is one of. For any other header, 1.
+// For a part of a split GGUF model, the number of its parts. For any other header, 1.
 uint64_t split_count(const Header& header);
 
 }  // namespace weightlift::detail::checkpoint

@@ -11,8 +11,8 @@
 namespace weightlift::detail::checkpoint {
 namespace {
 
-// Lining a tensor up with its file costs up to a block, which is worth a sixteenth of its size. Any may
-// follow its neighbour in the file.
+// Lining a tensor up with its file wastes up to a block, so it is done only if the padding is at most a
+// sixteenth of the tensor. The 64 bytes more let even the smallest tensor follow its neighbour in the file.
 uint64_t padding_allowed(const Part& part) {
   return 64 + std::min<uint64_t>(part.bytes / 16, part.file->alignment());
 }
@@ -106,7 +106,7 @@ Part Part::from(const Checkpoint& checkpoint, const TensorRequest& request, uint
   return part;
 }
 
-// A read takes the innermost step. The others are counted through.
+// One strided read covers the innermost step. There is a read for each index of the other steps.
 void Part::add_reads(const Destination& destination, std::vector<Read>& reads) const {
   const Repeat repeat = steps.empty() ? Repeat() : Repeat(steps.front().count, steps.front().stride);
   const uint64_t read_bytes = run_bytes * repeat.count;

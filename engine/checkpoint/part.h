@@ -19,10 +19,10 @@ struct Part {
 
   static Part from(const Checkpoint& checkpoint, const TensorRequest& request, uint64_t alignment);
 
-  // The fewest reads that bring it there, and one at least.
+  // The fewest reads that load it into the destination. Even an empty part has one.
   void add_reads(const Destination& destination, std::vector<Read>& reads) const;
 
-  // The most that it adds to a layout.
+  // The most bytes that it adds to a layout, with padding.
   uint64_t most_room() const;
 
   const TensorInfo* tensor = nullptr;
@@ -35,11 +35,12 @@ struct Part {
   std::vector<Step> steps{};  // Innermost first.
 };
 
-// Checks the options too.
+// Refuses a request or an option that is wrong.
 std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorRequest> requests,
                            const TensorOptions& options);
 
-// In file order, so that neighbours there are neighbours here. Requests with a destination get empty extents.
+// Lays the parts out in file order, so that neighbours in a file adjoin in memory. Requests with a
+// destination get empty extents.
 TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const TensorRequest> requests);
 
 }  // namespace weightlift::detail::checkpoint

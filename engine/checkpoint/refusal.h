@@ -14,8 +14,8 @@
 namespace weightlift::detail::checkpoint {
 
 // Each limit lies far above any real model, and is checked before memory is taken for it.
-inline constexpr uint64_t kMostJsonBytes =
-    100'000'000;  // The safetensors format's own. It binds an index too.
+// The limit on JSON is the safetensors format's own, and applies to an index too.
+inline constexpr uint64_t kMostJsonBytes = 100'000'000;
 inline constexpr uint64_t kMostGgufHeaderBytes = 256 << 20;
 inline constexpr uint64_t kMostTensors = 2'000'000;
 inline constexpr uint64_t kMostMetadataValues = 4'000'000;  // A large vocabulary has about a million.

@@ -35,7 +35,8 @@ struct detail::checkpoint::StreamState {
         room += rooms[end++];
       if (held + room > budget && !(on_demand && groups.empty())) return;
 
-      // Loads take turns, so the first would end no sooner than the last. Two at a time keep the drive busy.
+      // Loads that run together take turns, so the first group would end no sooner than the last. So each
+      // waits for the one before last: two at a time keep the drive busy.
       TensorOptions in_turn = options;
       if (groups.size() >= 2 && groups.end()[-2].load)
         in_turn.load.wait_for.push_back(groups.end()[-2].load->fence());
@@ -51,8 +52,8 @@ struct detail::checkpoint::StreamState {
     const Report loaded = or_throw(group.load->wait());
     for (size_t left = group.tensors.size(); left > 0; --left) {
       Tensor tensor = or_throw(group.load->next()).tensor;
-      group.tensors[group.tensors.size() - 1 - tensor.request] =
-          std::move(tensor);  // They leave from the back.
+      // next() pops from the back.
+      group.tensors[group.tensors.size() - 1 - tensor.request] = std::move(tensor);
     }
     group.load.reset();
     add_bytes(report, loaded);
@@ -98,7 +99,7 @@ struct detail::checkpoint::StreamState {
   std::vector<TensorRequest> requests;
   uint64_t budget;
   TensorOptions options;
-  std::vector<uint64_t> rooms{};  // What each request counts for.
+  std::vector<uint64_t> rooms{};  // Each request's bytes in the budget.
   std::mutex mutex;               // For changing the next two, and for cancel().
   bool cancelled = false;
   std::deque<Group> groups;

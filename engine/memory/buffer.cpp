@@ -77,7 +77,7 @@ Result<std::vector<Buffer>> Buffer::split(const std::vector<Extent>& parts) noex
       owners[i].part_ = std::make_shared<BufferPart>(part_->memory, part_->data + parts[i].offset,
                                                      static_cast<size_t>(parts[i].length));
     }
-    // Only now, when nothing can fail, do the pages change hands.
+    // The pieces take over their pages only now, when nothing can fail any more.
     for (const Buffer& owner : owners) owner.part_->owns_pages = true;
     part_->owns_pages = false;
     part_.reset();

@@ -70,7 +70,7 @@ void Plan::route(Chunk& chunk, const Routes& routes) const {
   chunk.route = !direct ? Route::Buffered : straight ? Route::InPlace : Route::Staged;
 }
 
-// The lowest cursor of the current run, or null. Spans get one only when the sweep reaches them.
+// The lowest cursor of the current run, or null. A span gets its cursor only when the cutting reaches it.
 const Plan::Cursor* Plan::first_cursor() {
   if (unopened_span_ < runs_[run_].span_end &&
       (cursors_.empty() || spans_[unopened_span_].offset < cursors_.top().offset)) {

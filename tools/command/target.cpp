@@ -54,7 +54,7 @@ Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
     return target;
   }
 
-  // A heap's memory isn't charged to it.
+  // A dma-buf heap's memory isn't charged to the cgroup.
   if (auto fits = into == Into::DmaBuf ? Result<void>() : check_cgroup(size); !fits) return fits.error();
   Result<Buffer> buffer = into == Into::Host     ? Buffer::allocate(size, alignment)
                           : into == Into::Memfd  ? Buffer::allocate_memfd(size)

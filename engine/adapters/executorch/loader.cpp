@@ -136,7 +136,7 @@ runtime::Result<runtime::FreeableBuffer> ExecuTorchLoader::load(
   if (size == 0) return runtime::FreeableBuffer();
 
   auto loaded = without_throwing([&]() -> Result<std::unique_ptr<Segment>> {
-    // Lining a small one up with the file would waste memory, and glibc keeps no freed block over 32 MiB.
+    // Lining a small segment up with the file would waste memory, and glibc keeps no freed block over 32 MiB.
     const bool is_copied =
         size < 16 * state_->file.alignment() || (size < 32 << 20 && state_->reader.holds(offset));
     auto segment = std::make_unique<Segment>();

@@ -51,7 +51,8 @@ Result<void> ReadAhead::read(Extent range, std::byte* data, const Destination& t
   uint64_t at = range.offset;
   for (std::shared_ptr<Window>& held : claimed) {
     const std::shared_ptr<Window> window = std::move(held);
-    // A failure may lie in bytes that nobody wants. If not, the read below meets it again.
+    // A window's failure is ignored, since it may lie in bytes that nobody wants. If it doesn't, the read
+    // below fails too.
     const Result<Report> loaded = window->load->wait();
     if (!loaded) continue;
     const uint64_t from = std::max(at, window->range.offset);
@@ -109,8 +110,8 @@ ReadAhead::Windows ReadAhead::claim(Extent range, bool may_read_ahead, Windows& 
   return claimed;
 }
 
-// With the lock. The distance grows with the run, so that a short one wastes little. Whatever fails here is
-// left for the read that wants those bytes.
+// Call it with the lock held. The distance grows with the run, so that a short one wastes little. Whatever
+// fails here is left for the read that wants those bytes.
 void ReadAhead::start_windows() try {
   uint64_t offset =
       windows_.empty() ? run_end_ - run_end_ % file_.alignment() : end_of(windows_.back()->range);
@@ -141,7 +142,7 @@ Result<void> ReadAhead::read_itself(Extent range, const Destination& to) {
   return {};
 }
 
-// `loaded` is a window's if bytes were copied from it.
+// Adds to the report. Unless `bytes_copied` is 0, `loaded` is the report of the window that they came from.
 void ReadAhead::count(const Report& loaded, uint64_t bytes_copied) {
   const bool was_buffered = loaded.bytes_buffered > loaded.bytes / 2;
   const std::lock_guard lock(mutex_);

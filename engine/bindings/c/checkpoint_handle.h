@@ -9,7 +9,7 @@
 
 struct weightlift_checkpoint : weightlift::c::Tagged<weightlift::c::Tag::Checkpoint> {
   weightlift::Checkpoint checkpoint;
-  // Views of it, as C wants them.
+  // The checkpoint's lists as C structs, which point into it.
   std::vector<weightlift_file> shards{};
   std::vector<weightlift_tensor_info> tensors{};
   std::vector<const char*> metadata_keys{};

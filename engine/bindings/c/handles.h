@@ -38,7 +38,7 @@ struct Tagged {
   Tag tag = kTag;
 };
 
-// Held beside a load, and destroyed after it.
+// The sinks that a load writes to. They are held beside it, and destroyed after it.
 using Sinks = std::vector<std::shared_ptr<Sink>>;
 
 }  // namespace weightlift::c

@@ -7,7 +7,8 @@
 
 namespace weightlift::detail::checkpoint {
 
-// Elements come in blocks, which can't be cut: of one, but for quantised types and those under a byte.
+// Elements are stored in blocks, which can't be cut. A block has one element, except in quantised types and
+// in those of less than a byte.
 struct Dtype {
   std::string_view name;
   uint32_t block_elements;

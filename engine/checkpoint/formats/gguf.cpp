@@ -30,7 +30,7 @@ class GgufReader {
 
   std::string string() { return std::string(take(number<uint64_t>())); }
 
-  // Takes `count` from the allowance, before any is read.
+  // Counts `count` more metadata values against the limit, before memory is taken for them.
   void allow_values(uint64_t count) {
     if (count > values_left_) refuse_over_limit(file_.name(), "metadata values", kMostMetadataValues);
     values_left_ -= count;
@@ -75,7 +75,8 @@ class GgufReader {
     const auto type = number<MetadataType>();
     const auto count = number<uint64_t>();
     allow_values(count);
-    if (type > MetadataType::F64) return value(type, depth);  // Which refuses it, even with no elements.
+    // value() refuses the unknown type, even in an empty array.
+    if (type > MetadataType::F64) return value(type, depth);
     std::vector<MetadataValue> values;
     while (values.size() < count) values.push_back(value(type, depth));
     return {std::move(values), MetadataType::Array, type};
@@ -131,8 +132,9 @@ bool read_gguf_tensor(TensorInfo& tensor, GgufReader& reader, const Prefix& file
   return false;
 }
 
-// Each runs to the next tensor, or to the end. That the last is whole can only be estimated: it needs a bit
-// for each element, and as many as others of its type have.
+// A tensor of an unknown type runs to the next tensor, or to the end of the file. Whether the last one is
+// whole can only be estimated: it needs at least one bit for each element, and as many bits as other tensors
+// of its type have.
 void size_by_offsets(Header& header, const std::vector<size_t>& unsized, uint64_t data_start,
                      uint64_t alignment, const Prefix& file) {
   std::vector<uint64_t> starts;
@@ -169,7 +171,8 @@ void size_by_offsets(Header& header, const std::vector<size_t>& unsized, uint64_
                   at_the_end.empty() ? "" : ", so a few bytes missing at the end would not show"));
 }
 
-// Forks have given a type's number to blocks of another size. Then the tensor would be cut short in silence.
+// Forks of ggml have given a type's number to blocks of another size. Then the tensor would be cut short in
+// silence.
 void check_block_sizes(const Header& header, uint64_t alignment, const Prefix& file) {
   for (size_t i = 1; i < header.tensors.size(); ++i) {
     const TensorInfo& tensor = header.tensors[i - 1];

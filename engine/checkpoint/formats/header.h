@@ -24,8 +24,8 @@ struct Header {
 uint64_t count_elements(const Prefix& file, const TensorInfo& tensor);
 uint64_t count_bytes(const Prefix& file, const TensorInfo& tensor, const Dtype& dtype);
 
-// Takes offsets that count from `data_start`, and establishes what a Header promises. The file may be padded
-// to a multiple of `padded_to`.
+// Turns offsets that count from `data_start` into the file's own, sorts the tensors, and refuses any that
+// overlap or lie outside the file. The file may be padded to a multiple of `padded_to`.
 void check_extents(Header& header, const Prefix& file, uint64_t data_start, uint64_t padded_to);
 
 }  // namespace weightlift::detail::checkpoint

@@ -9,9 +9,9 @@ namespace weightlift::detail::checkpoint {
 std::optional<NumberedName> NumberedName::from(const std::filesystem::path& path) {
   const std::string name = path.filename();
   if (name.find("-of-") == std::string::npos) return std::nullopt;  // Most names needn't pay for the pattern.
-  static const std::regex kPattern(R"((?:[^/]*\D)?(\d+)(-of-(\d{1,9})(?!\d)[^/]*))");
+  const std::regex pattern(R"((?:[^/]*\D)?(\d+)(-of-(\d{1,9})(?!\d)[^/]*))");
   std::smatch match;
-  if (!std::regex_match(name, match, kPattern)) return std::nullopt;
+  if (!std::regex_match(name, match, pattern)) return std::nullopt;
   const std::string number = match[1];
   const std::string after = match[2];
   return NumberedName{path.native().substr(0, path.native().size() - number.size() - after.size()),

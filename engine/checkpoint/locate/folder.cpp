@@ -77,7 +77,7 @@ std::vector<fs::directory_entry> list(const fs::path& folder, std::error_code& e
   return entries;
 }
 
-// By the names of their files alone.
+// It judges by the files' names, and opens none.
 std::vector<std::string> subfolders_with_models(const std::vector<fs::directory_entry>& entries) {
   std::vector<std::string> found;
   for (const fs::directory_entry& entry : entries) {
@@ -115,7 +115,7 @@ fs::path find_model(const fs::path& folder) {
   if (const auto inner = subfolders_with_models(entries); !inner.empty())
     ask_for_one(folder, inner, "models only in subfolders");
   if (!survey.largest_foreign.second.empty())
-    return survey.largest_foreign.second;  // Opening it tells what it is.
+    return survey.largest_foreign.second;  // Opening it gives an error that names its format.
   refuse(
       ErrorCode::NotFound,
       "the folder '{}' holds no safetensors or GGUF file: name the folder that does, or finish the download",

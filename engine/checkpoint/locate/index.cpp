@@ -21,14 +21,15 @@ std::string as_utf8(std::string_view text, std::string_view index) {
     units += static_cast<char16_t>(text.front() == '\xff' ? unit : std::rotl(unit, 8));
   }
   try {
-    return std::filesystem::path(units)
-        .string();  // The standard library's one converter that isn't deprecated.
+    // A path is the standard library's one converter that isn't deprecated.
+    return std::filesystem::path(units).string();
   } catch (const std::runtime_error&) {
     refuse_damaged(index, "its text is not UTF-16");
   }
 }
 
-// Links are followed all the same: a hub's cache is made of them.
+// Refuses a name that leaves the index's folder. A symbolic link may still lead out, since a hub's cache is
+// made of them.
 std::string path_within_folder(std::string_view name, std::string_view index) {
   const std::filesystem::path path(name);
   if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() ||

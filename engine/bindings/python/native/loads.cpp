@@ -55,7 +55,7 @@ class WritableView {
   std::optional<Destination> whole_;
 };
 
-// A Load or a TensorLoad, after what it writes to.
+// Holds a Load or a TensorLoad, and the memory that it writes to, which must be destroyed after it.
 template <typename Handle>
 struct Batch {
   std::unique_ptr<WritableView> view{};

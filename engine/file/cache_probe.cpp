@@ -139,7 +139,12 @@ class NoWaitProbe final : public CacheProbe {
 }  // namespace
 
 std::unique_ptr<CacheProbe> CacheProbe::open(const OpenFile& file, int fd, uint64_t begin, uint64_t end) {
-  if (mincore_is_honest(file, fd)) {
+  // The process may have given up its privileges since the last check. A small load relies on that check all
+  // the same: a new one would cost it more than a wrong guess.
+  constexpr uint64_t kLargestSmallLoad = 1 << 20;
+  if (end - begin > kLargestSmallLoad || !file.mincore_was_honest.load())
+    file.mincore_was_honest.store(mincore_is_honest(file, fd));
+  if (file.mincore_was_honest.load()) {
     auto probe = std::make_unique<MincoreProbe>(fd, begin, end);
     if (probe->is_mapped()) return probe;
   }

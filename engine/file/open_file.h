@@ -49,6 +49,8 @@ class OpenFile {
 
   // Whether it may be on FUSE, and its direct reads have yet to be seen to deliver the right bytes.
   std::atomic<bool> direct_in_doubt = false;
+  // Whether mincore told the truth about it when a cache probe last checked.
+  mutable std::atomic<bool> mincore_was_honest = false;
 
   // What to read from now. The flags of the caller's description may change, so each load asks again.
   Descriptors descriptors();

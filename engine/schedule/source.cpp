@@ -40,6 +40,13 @@ Source::Source(const Batch& batch, size_t index, const LoadOptions& options, uin
   }
 }
 
+bool Source::lacks_probe() const {
+  if (cache_ != Cache::Auto || descriptors_.buffered < 0 || probe_) return false;
+  // A range with no whole block is buffered whatever the cache holds, and a probe costs more than reading it.
+  const BatchFile& wanted = batch_->files[index_];
+  return align_up(wanted.begin, routes_.block) < align_down(wanted.end, routes_.block);
+}
+
 void Source::open_probe(const Platform& platform) {
   const BatchFile& wanted = batch_->files[index_];
   if (lacks_probe()) probe_ = platform.open_probe(*file_, descriptors_.buffered, wanted.begin, wanted.end);

@@ -83,7 +83,7 @@ class Source {
     std::unique_ptr<CacheProbe> probe;
   };
 
-  bool lacks_probe() const { return cache_ == Cache::Auto && descriptors_.buffered >= 0 && !probe_; }
+  bool lacks_probe() const;
   void apply(const DirectCheck& check);
   void leave_direct_after(int error);
   // `reason` is a clause, with a remedy where there is one.

@@ -88,6 +88,29 @@ TEST_P(PageCache, AFileThatCanOnlyBeReadFoolsNothing) {
 #endif
 }
 
+TEST_P(PageCache, GivingUpPrivilegesAfterALoadFoolsNoLargeOne) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
+  ASSERT_EQ(chmod(scratch_.path().c_str(), 0644), 0);
+  const File file = scratch_.open();
+  EXPECT_TRUE(passes_in_child([&] {
+    EXPECT_EQ(load(file).bytes_buffered, 0U);
+    ASSERT_EQ(setresuid(65534, 65534, 65534), 0);
+    EXPECT_EQ(load(file).bytes_buffered, 0U);
+  }));
+}
+
+TEST_P(PageCache, ALoadWithNoWholeBlockAsksNothing) {
+  if (!seccomp_is_available()) GTEST_SKIP() << "this kernel has no seccomp filters";
+  EXPECT_TRUE(passes_in_child([&] {
+    Guarded memory(5000);
+    const std::vector<Read> reads{{scratch_.open(), 100, 5000, memory.destination()}};
+    refuse_calls({SYS_mincore, SYS_preadv2}, kKill);
+    Engine engine = make_engine();
+    EXPECT_EQ(must(must(engine.submit(reads)).wait()).bytes_buffered, 5000U);
+    EXPECT_TRUE(memory.holds(scratch_.content().subspan(100, 5000)));
+  }));
+}
+
 TEST_P(PageCache, ASmallLoadIsDirectWhenColdAndCopiedWhenCached) {
   const File start = must(scratch_.open().slice(0, 65536));
   EXPECT_EQ(load(start, 0).bytes_in_place, 65536U);

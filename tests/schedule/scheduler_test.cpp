@@ -47,6 +47,13 @@ TEST_F(SchedulerTest, UnpinnableMemoryIsStagedAfterOneWaveOfRefusals) {
   EXPECT_LE(count([](const Submitted& read) { return read.in_place; }), kDepth);
 }
 
+TEST_F(SchedulerTest, AChunkThatChangesItsRouteHalfReadIsReadAgainWhole) {
+  simulator_.faults.unpinnable = {memory_.bytes().subspan(kChunk + 8192)};
+  const Report report = must(load({.content = content_, .longest_reply = 4096}, {.cache = Cache::Direct}));
+  EXPECT_TRUE(noted_once(report, "can't pin"));
+  EXPECT_TRUE(memory_.holds(content_));
+}
+
 TEST_F(SchedulerTest, AFileThatRefusesDirectReadsIsNotAskedAgainByThisLoadOrTheNext) {
   const Read read = whole({.content = content_, .direct_error = EINVAL}, memory_.destination());
   EXPECT_TRUE(noted_once(must(simulator_.load({read})), "through the page cache"));
@@ -230,6 +237,25 @@ TEST_F(SchedulerTest, DevicesShareTheStagingMemoryUntilOneStalls) {
   EXPECT_EQ(simulator_.staging_pools_made(), 2U);
   simulator_.end_stalls();
   simulator_.run();
+}
+
+// An observer sees files in order, so slots that the second device filled would wait for the stall to end.
+TEST_F(SchedulerTest, AnObservedLoadThatStallsHoldsNoSlotOfAnotherDevice) {
+  Simulator tight(dice_, Queue::Auto, {kChunk, kDepth, kDepth, 8 * kChunk});
+  tight.faults.stalls_after[1] = 0;
+  const File stalling = tight.add_file({.content = content_, .device = 1}).file;
+  const File healthy = tight.add_file({.content = content_, .device = 2}).file;
+  Guarded first(kChunk);
+  FunctionObserver observer;
+  const detail::Job* job = must(
+      tight.submit({{stalling, 0, kChunk, first.destination()}, {healthy, 0, kSize, memory_.destination()}},
+                   {.observer = &observer}));
+  tight.run();
+  EXPECT_EQ(tight.log.size(), 1U);
+  tight.end_stalls();
+  tight.run();
+  EXPECT_EQ(job->state(), detail::Job::State::Ended);
+  EXPECT_TRUE(memory_.holds(content_));
 }
 
 // The second device moves to a new pool with a claim in the first, and is then left with the new one.

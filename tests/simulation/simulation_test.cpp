@@ -30,7 +30,7 @@ class Client {
       excuses_.insert({ErrorCode::Unsupported, ErrorCode::Io, ErrorCode::Truncated});
     }
     if (options_.cache == Cache::Buffered && world.buffered_may_fail) excuses_.insert(ErrorCode::Unsupported);
-    if (dice.one_in(4)) world.simulator.faults.unpinnable.push_back(batch_.arena.bytes());
+    if (dice.one_in(3)) make_memory_unpinnable();
     set_up_sink();
     if (dice.one_in(4)) {
       set_up_observer();
@@ -118,6 +118,16 @@ class Client {
       world_.syncs[fd] = [this, fd](Sync edge) { return on_sync(fd, edge); };
     }
     return fds;
+  }
+
+  // All of it, or a part here and there, so that a chunk may be refused when it is half read.
+  void make_memory_unpinnable() {
+    const Bytes arena = batch_.arena.bytes();
+    std::vector<Bytes>& unpinnable = world_.simulator.faults.unpinnable;
+    if (world_.dice.one_in(2)) return unpinnable.push_back(arena);
+    for (size_t at = 0; at + 4096 <= arena.size(); at += 4096) {
+      if (world_.dice.one_in(4)) unpinnable.push_back(arena.subspan(at, 4096));
+    }
   }
 
   static bool is_empty(const RandomBatch::Wanted& read) { return read.length * read.count == 0; }

@@ -153,9 +153,7 @@ std::string queue_name(const ::testing::TestParamInfo<Queue>& info) {
 }
 
 Guarded::Guarded(size_t size, size_t misalignment)
-    : memory_(size + misalignment + 3 * kGuardBytes),
-      start_(kGuardBytes - reinterpret_cast<uintptr_t>(memory_.data()) % 4096 + misalignment),
-      size_(size) {
+    : memory_(size + misalignment + 2 * kGuardBytes), start_(kGuardBytes + misalignment), size_(size) {
   std::memset(memory_.data(), static_cast<int>(kGuard), memory_.size());
 }
 

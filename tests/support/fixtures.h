@@ -109,7 +109,18 @@ class Guarded {
   bool untouched() const;
 
  private:
-  std::vector<std::byte> memory_;
+  // Where chunks are cut depends on the address. This makes it the same in every run, for chunks of up to
+  // this size, so that a simulated load replays exactly.
+  template <typename T>
+  struct AlignedAllocator {
+    static constexpr std::align_val_t kAlignment{256 << 10};
+    using value_type = T;  // NOLINT(readability-identifier-naming): the standard library's name.
+    T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kAlignment)); }
+    void deallocate(T* data, size_t /*count*/) { operator delete(data, kAlignment); }
+    bool operator==(const AlignedAllocator&) const = default;
+  };
+
+  std::vector<std::byte, AlignedAllocator<std::byte>> memory_;
   size_t start_;
   size_t size_;
 };

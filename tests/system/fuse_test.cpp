@@ -272,9 +272,13 @@ TEST_P(Fuse, ThatStallsHoldsUpNoLoadFromAnotherDevice) {
   const std::vector<std::byte> large(80 << 20, std::byte{1});
   const ScratchFile scratch(kHealthy);
   const Queue other_queue = GetParam() == Queue::Uring ? Queue::Auto : Queue::Pool;
-  for (const auto& [queue, misalignment] :
-       {std::pair(GetParam(), size_t{0}), {GetParam(), size_t{1}}, {other_queue, size_t{1}}}) {
-    FaultyFuse fuse(large, /*page_cache=*/false);
+  for (const auto& [queue, misalignment, page_cache, stalled_cache] :
+       {std::tuple(GetParam(), size_t{0}, false, Cache::Auto),
+        {GetParam(), 1, false, Cache::Auto},
+        {GetParam(), 0, true, Cache::Auto},
+        {GetParam(), 0, false, Cache::Buffered},  // Each of these reads keeps one of the ring's workers.
+        {other_queue, 1, false, Cache::Auto}}) {
+    FaultyFuse fuse(large, page_cache);
     Engine engine = must(Engine::create({.queue = queue}));
     const File file = open_on(fuse);
     fuse->faults_from = kLater;
@@ -284,7 +288,8 @@ TEST_P(Fuse, ThatStallsHoldsUpNoLoadFromAnotherDevice) {
     for (int load = 0; load < 4; ++load) {
       const size_t size = large.size() / 4;
       loads.push_back(
-          must(engine.submit({{file, 0, size, memories.emplace_back(size, misalignment).destination()}})));
+          must(engine.submit({{file, 0, size, memories.emplace_back(size, misalignment).destination()}},
+                             {.cache = stalled_cache})));
     }
     while (!fuse->is_stalled) std::this_thread::sleep_for(1ms);
     EXPECT_FALSE(loads.back().wait_for(100ms));
@@ -301,7 +306,7 @@ TEST_P(Fuse, ThatStallsHoldsUpNoLoadFromAnotherDevice) {
     EXPECT_TRUE(ends_meanwhile(in_place.destination(), Cache::Direct) &&
                 ends_meanwhile(staged.destination(), Cache::Direct) && ends_meanwhile(sink, Cache::Direct) &&
                 ends_meanwhile(buffered.destination(), Cache::Buffered))
-        << "load " << loads.size() << ", misaligned by " << misalignment;
+        << "load " << loads.size() << ", misaligned by " << misalignment << ", page cache " << page_cache;
 
     fuse->stalls = false;
     for (const Load& load : loads) EXPECT_TRUE(load.wait());

@@ -190,8 +190,7 @@ class Client {
     sink_.memory = {batch_.arena.data(), RandomBatch::kArenaBytes};
     if (dice.one_in(3)) {
       // Every sink lends the same memory, as one that is shared carelessly would.
-      sink_.lent = {world_.lent.data(), dice.between(1, world_.lent.size())};
-      if (dice.one_in(3)) world_.simulator.faults.unpinnable.emplace_back(world_.lent);
+      sink_.lent = {world_.lent.data(), dice.between(1, world_.lent.bytes().size())};
     }
     if (dice.one_in(30)) sink_.begin_result = Error(ErrorCode::PermissionDenied, "planted");
     if (dice.one_in(30)) sink_.finish_result = Error(ErrorCode::PermissionDenied, "planted");

@@ -15,6 +15,7 @@ World::World(uint64_t seed) : dice(seed) {
   Faults& faults = simulator.faults;
   faults.hiccup_one_in = dice.among<size_t>({0, 3, 20});
   faults.is_slow = dice.one_in(3);
+  if (dice.one_in(3)) faults.unpinnable.push_back(lent.bytes());
   if (queue != Queue::Pool && dice.one_in(6)) {
     if (dice.one_in(2)) {
       faults.ring_breaks_after = dice.between(0, 20);

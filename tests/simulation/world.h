@@ -40,7 +40,7 @@ class World {
   detail::Limits limits = draw_limits();
   Simulator simulator{dice, queue, limits};
   std::vector<KnownFile> files;
-  std::vector<std::byte> lent = std::vector<std::byte>(4 * limits.chunk_bytes);
+  Guarded lent{4 * limits.chunk_bytes, dice.among<size_t>({0, 16, 4095})};  // For sinks to lend.
   std::set<ErrorCode> excuses;  // The only failures that any load here may have.
   bool direct_may_fail = false;
   bool buffered_may_fail = false;

@@ -1,6 +1,7 @@
 // Single rules of the scheduler, over the simulator.
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <deque>
 
@@ -171,7 +172,7 @@ TEST_F(SchedulerTest, CachedChunksThatWaitAreJoined) {
 TEST_F(SchedulerTest, AnUrgentSinkGetsASlotFromLoadsThatHoldThemAll) {
   Simulator tight(dice_, Queue::Auto, {kChunk, kDepth, 1, 2 * kChunk});
   const File file = tight.add_file({.content = content_}).file;
-  std::vector<Guarded> bulk(2, Guarded(kSize + 4096));
+  std::array bulk{Guarded(kSize + 4096), Guarded(kSize + 4096)};
   for (Guarded& memory : bulk)
     must(tight.submit({{file, 0, kSize, memory.destination(MemoryHint::Unpinnable)}}));
   tight.tick();

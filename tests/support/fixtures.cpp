@@ -152,18 +152,21 @@ std::string queue_name(const ::testing::TestParamInfo<Queue>& info) {
   return info.param == Queue::Uring ? "uring" : "pool";
 }
 
-Guarded::Guarded(size_t size, size_t misalignment)
-    : memory_(size + misalignment + 2 * kGuardBytes), start_(kGuardBytes + misalignment), size_(size) {
-  std::memset(memory_.data(), static_cast<int>(kGuard), memory_.size());
+Guarded::Guarded(size_t size, size_t misalignment) : start_(kGuardBytes + misalignment), size_(size) {
+  const size_t total = start_ + size_ + kGuardBytes;
+  memory_.reset(static_cast<std::byte*>(operator new(total, kAlignment)));
+  std::memset(memory_.get(), static_cast<int>(kGuard), total);
 }
 
+Bytes Guarded::with_guards() const { return {memory_.get(), start_ + size_ + kGuardBytes}; }
+
 AssertionResult Guarded::holds(Bytes expected) const {
-  if (!all_guard(Bytes(memory_).first(start_))) return AssertionFailure() << "a byte before it was written";
-  if (!all_guard(Bytes(memory_).subspan(start_ + size_)))
+  if (!all_guard(with_guards().first(start_))) return AssertionFailure() << "a byte before it was written";
+  if (!all_guard(with_guards().subspan(start_ + size_)))
     return AssertionFailure() << "a byte after it was written";
   return same_bytes(bytes(), expected);
 }
 
-bool Guarded::untouched() const { return all_guard(memory_); }
+bool Guarded::untouched() const { return all_guard(with_guards()); }
 
 }  // namespace weightlift::testing

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
+#include <new>
 #include <span>
 #include <string>
 #include <vector>
@@ -100,8 +102,8 @@ class Guarded {
   // It starts `misalignment` bytes after a 4096-byte boundary.
   explicit Guarded(size_t size, size_t misalignment = 0);
 
-  std::byte* data() { return memory_.data() + start_; }
-  Bytes bytes() const { return {memory_.data() + start_, size_}; }
+  std::byte* data() { return memory_.get() + start_; }
+  Bytes bytes() const { return {memory_.get() + start_, size_}; }
   Destination destination(MemoryHint hint = MemoryHint::Unknown) { return {data(), size_, hint}; }
 
   // Whether it holds `expected`, and the guards are intact.
@@ -111,18 +113,16 @@ class Guarded {
  private:
   // Where chunks are cut depends on the address. This makes it the same in every run, for chunks of up to
   // this size, so that a simulated load replays exactly.
-  template <typename T>
-  struct AlignedAllocator {
-    static constexpr std::align_val_t kAlignment{256 << 10};
-    using value_type = T;  // NOLINT(readability-identifier-naming): the standard library's name.
-    T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kAlignment)); }
-    void deallocate(T* data, size_t /*count*/) { operator delete(data, kAlignment); }
-    bool operator==(const AlignedAllocator&) const = default;
+  static constexpr std::align_val_t kAlignment{256 << 10};
+  struct AlignedDelete {
+    void operator()(std::byte* memory) const { operator delete(memory, kAlignment); }
   };
 
-  std::vector<std::byte, AlignedAllocator<std::byte>> memory_;
+  Bytes with_guards() const;
+
   size_t start_;
   size_t size_;
+  std::unique_ptr<std::byte, AlignedDelete> memory_;
 };
 
 }  // namespace weightlift::testing

@@ -1,4 +1,4 @@
-// A panel of bars for each view and cache state. Each state has its own scale, shared by the two views.
+// A panel of bars for each view and cache state. Each state has its own scale, shared by the views.
 
 #include "chart.h"
 
@@ -95,7 +95,7 @@ std::string draw_chart(const Comparison& comparison, const std::string& title) {
   }
   std::string body = text(16, 28, "title", title) + text(16, 47, "note", caption);
   double y = 80;
-  for (const View view : {View::Fresh, View::Touched}) body += draw_view(comparison, view, y);
+  for (const View view : kViews) body += draw_view(comparison, view, y);
   return fmt::format(
       R"(<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}'>
 <style>

@@ -9,6 +9,7 @@
 
 #include "check.h"
 #include "modes/limit.h"
+#include "small_pages.h"
 #include "statistics.h"
 #include "trial.h"
 
@@ -18,7 +19,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kTimeToAimFor{60};
-constexpr size_t kFewestRounds = 3;
+// Reading the affordable bytes takes a tenth of this. Some mounts are a hundred times slower out of order.
+constexpr std::chrono::seconds kLongestRun{2};
 constexpr size_t kMostRounds = 9;
 
 struct Cell {
@@ -36,9 +38,12 @@ Comparison::Speed speed_of(const std::vector<double>& bytes_per_second) {
 
 class Contest {
  public:
-  explicit Contest(const Subject& subject)
-      : subject_(subject), shared_(must(Buffer::allocate(subject.size()))) {
-    for (const View view : {View::Fresh, View::Touched}) {
+  Contest(const Subject& subject, bool may_leave_out_slow)
+      : subject_(subject),
+        may_leave_out_slow_(may_leave_out_slow),
+        shared_(must(Buffer::allocate(subject.size()))),
+        small_pages_(subject.size()) {
+    for (const View view : kViews) {
       for (const CacheState state : {CacheState::Cold, CacheState::Half, CacheState::Warm}) {
         for (const Mode& mode : all_modes()) {
           if (view == View::Fresh || mode.copies) cells_.push_back({view, state, &mode});
@@ -86,10 +91,16 @@ class Contest {
   }
 
  private:
+  void refuse_if_slow(double seconds) const {
+    if (!may_leave_out_slow_ || std::chrono::duration<double>(seconds) < kLongestRun) return;
+    throw std::runtime_error(fmt::format("a run took {:.1f} s, at {:.3f} GB/s: give --rounds to wait for it",
+                                         seconds, static_cast<double>(subject_.size()) / seconds / 1e9));
+  }
+
   void run_limit() {
     if (!limit_) return;
     try {
-      limit_->run_round(subject_);
+      limit_->run_round(subject_, [this](double seconds) { refuse_if_slow(seconds); });
     } catch (const std::runtime_error& error) {
       notes_.push_back(fmt::format("The drive's limit wasn't measured: {}.", error.what()));
       limit_.reset();
@@ -99,9 +110,10 @@ class Contest {
   void run_cell(Cell& cell) {
     const auto into = cell.view == View::Touched
                           ? Memory({shared_.data(), shared_.size()}, MemoryHint::HugePages)
-                          : Memory();
+                      : cell.view == View::Small ? small_pages_.memory()
+                                                 : Memory();
     try {
-      run_trial(subject_, *cell.mode, cell.state, into, cell.series);
+      refuse_if_slow(run_trial(subject_, *cell.mode, cell.state, into, cell.series));
     } catch (const WrongBytes&) {
       throw;
     } catch (const StateNotReached& error) {
@@ -115,7 +127,9 @@ class Contest {
   }
 
   const Subject& subject_;
+  bool may_leave_out_slow_;
   Buffer shared_;
+  SmallPages small_pages_;
   std::vector<Cell> cells_;
   std::optional<Limit> limit_ = Limit();
   std::vector<std::string> notes_;
@@ -124,11 +138,14 @@ class Contest {
 
 }  // namespace
 
-const char* name_of(View view) { return view == View::Fresh ? "fresh" : "touched"; }
+const char* name_of(View view) {
+  return view == View::Fresh ? "fresh" : view == View::Touched ? "touched" : "small";
+}
 
 const char* title_of(View view) {
-  return view == View::Fresh ? "As people use it: new memory, allocation included"
-                             : "Into the same touched huge-page buffer";
+  return view == View::Fresh     ? "As people use it: new memory, allocation included"
+         : view == View::Touched ? "Into the same touched huge-page buffer"
+                                 : "Into the same touched small pages, as from malloc";
 }
 
 const char* title_of(CacheState state) { return state == CacheState::Half ? "half cached" : name_of(state); }
@@ -140,29 +157,37 @@ const Comparison::Row* Comparison::find(View view, CacheState state, const std::
   return found != rows.end() ? &*found : nullptr;
 }
 
-// A round is 51 runs and their preparation, which comes to about 40 cold read()s of the file.
-uint64_t affordable_bytes(const Subject& sample) {
-  constexpr uint64_t kUnit = 8 << 20;
-  const CacheState state = sample.prepare(CacheState::Cold) ? CacheState::Warm : CacheState::Cold;
-  Series series;
-  for (int run = 0; run < 3; ++run) run_trial(sample, mode_named("read"), state, {}, series);
-  const double seconds_per_read = static_cast<double>(kTimeToAimFor.count()) / 6 / 40;
-  const auto bytes = static_cast<uint64_t>(median(series.bytes_per_second) * seconds_per_read);
+// A round is 84 runs and their preparation, which comes to about 65 cold read()s of the file.
+uint64_t affordable_bytes(const std::string& path) {
+  constexpr uint64_t kUnit = 2 << 20;
+  constexpr double kSecondsPerRead = static_cast<double>(kTimeToAimFor.count()) / 5 / 65;
+  uint64_t bytes = 0;
+  for (const uint64_t sample_bytes : {kUnit, kLargestSample}) {
+    const Subject sample(path, sample_bytes);
+    const CacheState state = sample.prepare(CacheState::Cold) ? CacheState::Warm : CacheState::Cold;
+    Series series;
+    for (int run = 0; run < 3; ++run) run_trial(sample, mode_named("read"), state, {}, series);
+    bytes = static_cast<uint64_t>(median(series.bytes_per_second) * kSecondsPerRead);
+    if (bytes < 2 * kUnit) break;  // The larger sample would take too long.
+  }
   return std::clamp<uint64_t>(bytes / kUnit * kUnit, kUnit, 1 << 30);
 }
 
-Comparison compare(const Subject& subject, std::optional<size_t> rounds, const OnProgress& on_progress) {
-  Contest contest(subject);
+Comparison compare(const Subject& subject, std::optional<size_t> rounds, bool may_leave_out_slow,
+                   const OnProgress& on_progress) {
+  Contest contest(subject, may_leave_out_slow);
   const Clock::time_point start = Clock::now();
   size_t wanted = rounds.value_or(kMostRounds);
   for (size_t round = 0; round <= wanted; ++round) {
     contest.run_round([&](double share, const std::string& doing) {
       on_progress((static_cast<double>(round) + share) / static_cast<double>(wanted + 1), doing);
     });
+    if (!rounds) {
+      const auto affordable = static_cast<size_t>(kTimeToAimFor * (round + 1) / (Clock::now() - start));
+      if (round == 0 && affordable < 2) return contest.results(1);
+      wanted = std::max(round, std::clamp<size_t>(affordable, 1, kMostRounds + 1) - 1);
+    }
     if (round == 0) contest.forget_rounds();
-    if (rounds) continue;
-    const auto affordable = static_cast<size_t>(kTimeToAimFor * (round + 1) / (Clock::now() - start));
-    wanted = std::max(round, std::clamp(affordable, kFewestRounds + 1, kMostRounds + 1) - 1);
   }
   return contest.results(wanted);
 }

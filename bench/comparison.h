@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -13,7 +14,9 @@ namespace weightlift::bench {
 enum class View {
   Fresh,    // Each mode as people use it, allocation included.
   Touched,  // Every mode into one and the same buffer, which has been written before.
+  Small,    // As Touched, into small pages that don't line up with the file, as malloc gives.
 };
+inline constexpr std::array kViews{View::Fresh, View::Touched, View::Small};
 
 const char* name_of(View view);
 const char* title_of(View view);
@@ -55,9 +58,13 @@ struct Comparison {
 using OnProgress = std::function<void(double share, const std::string& doing)>;
 
 // How much of a file to measure for a comparison to take about a minute, judging by a sample of it.
-uint64_t affordable_bytes(const Subject& sample);
+inline constexpr uint64_t kLargestSample = 32 << 20;
+uint64_t affordable_bytes(const std::string& path);
 
-// Runs a warm-up round and then `rounds` more, or if that is empty as many as fit in about a minute.
-Comparison compare(const Subject& subject, std::optional<size_t> rounds, const OnProgress& on_progress);
+// Runs a warm-up round and then `rounds` more, or if that is empty as many as fit in about a minute. On
+// storage so slow that only one does, that one counts. With `may_leave_out_slow`, a mode is left out, with a
+// note, once it has taken seconds for a run.
+Comparison compare(const Subject& subject, std::optional<size_t> rounds, bool may_leave_out_slow,
+                   const OnProgress& on_progress);
 
 }  // namespace weightlift::bench

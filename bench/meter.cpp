@@ -5,12 +5,16 @@
 #include <fstream>
 
 #include "check.h"
-#include "machine/memory_room.h"
+#include "common/memory_room.h"
 
 namespace weightlift::bench {
 namespace {
 
-uint64_t peak_resident_bytes() { return machine::kibibytes_in("/proc/self/status", "VmHWM:"); }
+uint64_t peak_resident_bytes() {
+  const std::optional<uint64_t> kibibytes = detail::number_in("/proc/self/status", "VmHWM:");
+  if (!kibibytes) throw std::runtime_error("can't learn about memory from '/proc/self/status'");
+  return *kibibytes << 10U;
+}
 
 // Lowers the peak to what is resident now, and returns that.
 uint64_t reset_peak() {

@@ -65,12 +65,14 @@ weightlift_add_library(core
     queue/pool_queue.cpp ${uring_queue}
     schedule/arrivals.cpp schedule/delivery.cpp schedule/device.cpp schedule/device_set.cpp schedule/dma_buf_set.cpp
     schedule/feed.cpp schedule/fork_guard.cpp schedule/gate.cpp schedule/job.cpp schedule/load_status.cpp
-    schedule/outcome.cpp schedule/reader.cpp schedule/scheduler.cpp schedule/shared_ring.cpp
-    schedule/sink_session.cpp schedule/source.cpp schedule/staging_loan.cpp schedule/transfer.cpp
-    api/engine.cpp api/load.cpp api/settings.cpp api/system_platform.cpp
+    schedule/ledger.cpp schedule/own_staging.cpp schedule/prefault_policy.cpp schedule/reader.cpp
+    schedule/scheduler.cpp schedule/shared_ring.cpp
+    schedule/sink_session.cpp schedule/source.cpp schedule/staging_loan.cpp schedule/streams.cpp
+    schedule/transfer.cpp schedule/tuner.cpp
+    api/engine.cpp api/load.cpp api/settings.cpp api/small_load.cpp api/system_platform.cpp
   HEADERS
     buffer.h engine.h export.h fence.h file.h layout.h load.h observer.h options.h read.h report.h result.h sink.h
-    unique_fd.h version.h weightlift.h
+    tracer.h unique_fd.h version.h weightlift.h
   LINKS ${system_libraries}
   PC_LIBS ${system_libraries} ${cpp_runtime})
 weightlift_require(core target_compile_features cxx_std_17)

@@ -25,13 +25,13 @@ function(weightlift_add_gtest name)
 endfunction()
 
 add_library(core_tests OBJECT
-  api/callback_test.cpp api/engine_test.cpp api/load_test.cpp api/resources_test.cpp
+  api/callback_test.cpp api/engine_test.cpp api/load_test.cpp api/report_test.cpp api/resources_test.cpp
   fence/fence_test.cpp fence/sync_file_test.cpp fence/waiting_test.cpp
-  file/file_test.cpp file/page_cache_test.cpp
-  memory/buffer_test.cpp memory/dma_buf_test.cpp memory/shared_buffer_test.cpp
+  file/file_test.cpp file/page_cache_test.cpp file/seek_test_test.cpp
+  memory/buffer_test.cpp memory/dma_buf_test.cpp memory/huge_pages_test.cpp memory/shared_buffer_test.cpp
   system/sandbox_test.cpp
   plan/plan_test.cpp
-  schedule/defaults_test.cpp schedule/scheduler_test.cpp
+  schedule/defaults_test.cpp schedule/learning_test.cpp schedule/scheduler_test.cpp
   simulation/drive_model.cpp simulation/imaginary_file.cpp simulation/simulated_storage.cpp
   simulation/simulation_test.cpp simulation/simulator.cpp simulation/world.cpp)
 target_link_libraries(core_tests PUBLIC weightlift_test_support)
@@ -56,7 +56,7 @@ if(NOT WEIGHTLIFT_ANDROID_POLICY)
     pkg_check_modules(FUSE3 QUIET IMPORTED_TARGET fuse3)
   endif()
   if(FUSE3_FOUND)
-    target_sources(reliability_test PRIVATE system/faulty_fuse.cpp system/fuse_test.cpp)
+    target_sources(reliability_test PRIVATE system/faulty_fuse.cpp system/fuse_test.cpp system/streams_test.cpp)
     target_link_libraries(reliability_test PRIVATE PkgConfig::FUSE3)
   else()
     add_test(NAME Fuse COMMAND ${CMAKE_COMMAND} -E echo "Skipped: it needs libfuse3-dev")

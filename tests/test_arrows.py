@@ -59,7 +59,7 @@ class Arrows(unittest.TestCase):
             if path.is_file() and path not in reached:
                 reached.add(path)
                 to_visit += [*private_includes(path), path.with_suffix(".cpp")]
-        self.assertIn(ROOT / "tools/machine/memory_room.cpp", reached)
+        self.assertIn(ROOT / "tools/command/target.cpp", reached)
         self.assertEqual([path for path in reached if folder_of(path) == "bench"], [])
 
 

@@ -5,7 +5,7 @@ command_packages=(g++ cmake ninja-build pkg-config liburing-dev libfmt-dev libcl
   libutfcpp-dev libxxhash-dev libsimdjson-dev libssl-dev opencl-c-headers)
 # shellcheck disable=SC2034
 test_packages=("${command_packages[@]}" libgtest-dev libbenchmark-dev python3 ocl-icd-opencl-dev pocl-opencl-icd
-  libfuse3-dev mount e2fsprogs xfsprogs btrfs-progs erofs-utils squashfs-tools)
+  libfuse3-dev mount e2fsprogs xfsprogs btrfs-progs erofs-utils squashfs-tools fuse3 rclone)
 
 as_root() {
   if ((EUID == 0)); then

@@ -17,14 +17,13 @@ namespace weightlift::bench {
 namespace {
 
 // fio gives ':' and '\' in a file name a meaning, so it gets the file as its standard input.
-std::optional<double> run_fio(const Subject& subject, const char* engine, uint32_t depth) {
+std::optional<double> run_fio(const Subject& subject, const char* engine, uint32_t depth,
+                              const std::vector<std::string>& pattern) {
   std::vector<std::string> words{"fio",
                                  "--name=limit",
                                  "--filename=/dev/stdin",
                                  "--readonly",
-                                 "--rw=read",
                                  "--direct=1",
-                                 "--bs=1m",
                                  "--iomem_align=2m",
                                  "--invalidate=0",
                                  "--allow_file_create=0",
@@ -32,6 +31,7 @@ std::optional<double> run_fio(const Subject& subject, const char* engine, uint32
                                  fmt::format("--size={}", subject.size()),
                                  fmt::format("--ioengine={}", engine),
                                  fmt::format("--iodepth={}", depth)};
+  words.insert(words.end(), pattern.begin(), pattern.end());
   std::vector<char*> arguments(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
   std::string huge_pages = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1";
@@ -57,11 +57,26 @@ std::optional<double> run_fio(const Subject& subject, const char* engine, uint32
   return speed > 0 ? std::optional(speed) : std::nullopt;
 }
 
+std::optional<double> run_fio(const Subject& subject, uint32_t depth,
+                              const std::vector<std::string>& pattern) {
+  const std::optional<double> speed = run_fio(subject, "io_uring", depth, pattern);
+  return speed ? speed : run_fio(subject, "libaio", depth, pattern);
+}
+
 }  // namespace
 
 std::optional<double> fio_speed(const Subject& subject, uint32_t depth) {
-  const std::optional<double> speed = run_fio(subject, "io_uring", depth);
-  return speed ? speed : run_fio(subject, "libaio", depth);
+  return run_fio(subject, depth, {"--rw=read", "--bs=1m"});
+}
+
+std::optional<double> fio_random_seconds(const Subject& subject, uint32_t depth, uint64_t reads,
+                                         uint64_t bytes) {
+  const std::optional<double> speed =
+      run_fio(subject, depth,
+              {"--rw=randread", fmt::format("--bs={}", bytes), fmt::format("--io_size={}", reads * bytes),
+               fmt::format("--iodepth_batch_submit={}", depth),
+               fmt::format("--iodepth_batch_complete_max={}", depth)});
+  return speed ? std::optional(static_cast<double>(reads * bytes) / *speed) : std::nullopt;
 }
 
 }  // namespace weightlift::bench

@@ -12,4 +12,8 @@ namespace weightlift::bench {
 // fio isn't installed or can't do that here.
 std::optional<double> fio_speed(const Subject& subject, uint32_t depth);
 
+// How long fio takes for so many direct reads of `bytes`, at random offsets.
+std::optional<double> fio_random_seconds(const Subject& subject, uint32_t depth, uint64_t reads,
+                                         uint64_t bytes);
+
 }  // namespace weightlift::bench

@@ -28,13 +28,14 @@ double discard_speed(const Subject& subject, uint32_t depth) {
   return static_cast<double>(report.bytes) / report.seconds;
 }
 
-void Limit::run_round(const Subject& subject) {
+void Limit::run_round(const Subject& subject, const std::function<void(double)>& on_run) {
   // fio's clock counts milliseconds, and it would read a tmpfs with no complaint.
   if (!fio_) fio_ = subject.size() >= 16 << 20 && discard_speed(subject, 8) > 0 && fio_speed(subject, 8);
   for (const uint32_t depth : {8U, 32U, 128U}) {
     subject.prepare(CacheState::Cold);  // Some filesystems serve direct reads from the cache.
     const std::optional<double> speed = *fio_ ? fio_speed(subject, depth) : discard_speed(subject, depth);
     if (!speed) throw std::runtime_error("fio stopped working");
+    on_run(static_cast<double>(subject.size()) / *speed);
     speeds_[depth].push_back(*speed);
   }
 }

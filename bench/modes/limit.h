@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -13,8 +14,9 @@ namespace weightlift::bench {
 // is by fio where it runs, and otherwise by our own engine.
 class Limit {
  public:
-  // Measures each depth once. Throws if the file has no direct I/O.
-  void run_round(const Subject& subject);
+  // Measures each depth once. Throws if the file has no direct I/O. `on_run` gets the seconds of each
+  // run, and may throw too.
+  void run_round(const Subject& subject, const std::function<void(double)>& on_run = [](double) {});
   void forget_rounds() { speeds_.clear(); }
 
   const char* tool() const { return fio_.value_or(false) ? "fio" : "discard"; }

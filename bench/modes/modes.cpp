@@ -38,6 +38,7 @@ const std::vector<Mode>& all_modes() {
       engine_mode("pool-direct", {.queue = Queue::Pool}, Cache::Direct),
       engine_mode("uring-buffered", {.queue = Queue::Uring}, Cache::Buffered),
       engine_mode("uring-direct", {.queue = Queue::Uring}, Cache::Direct),
+      engine_mode("streams", {}, Cache::Buffered),
       engine_mode("auto", {}, Cache::Auto),
   };
   return modes;

@@ -1,5 +1,6 @@
 #include "suites/suite.h"
 
+#include <cstdlib>
 #include <cstring>
 #include <map>
 
@@ -11,8 +12,14 @@
 namespace weightlift::bench {
 
 const Subject& subject_of(uint64_t bytes) {
-  static TemporaryFile file(".", 0);
   static std::map<uint64_t, Subject> subjects;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing changes the environment.
+  if (const char* path = std::getenv("WEIGHTLIFT_BENCH_FILE")) {
+    const Subject& subject = subjects.try_emplace(bytes, path, bytes).first->second;
+    if (subject.size() < bytes) throw std::runtime_error("WEIGHTLIFT_BENCH_FILE is too short: give it 2 GiB");
+    return subject;
+  }
+  static TemporaryFile file(".", 0);
   file.grow_to(bytes);
   return subjects.try_emplace(bytes, file.path(), bytes).first->second;
 }
@@ -44,6 +51,8 @@ int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   weightlift::bench::add_targets();
+  weightlift::bench::add_latencies();
+  weightlift::bench::add_storage();
   weightlift::bench::add_devices();
   weightlift::bench::add_checkpoints();
   weightlift::bench::add_mode_suite();

@@ -12,7 +12,8 @@ namespace weightlift::bench {
 
 inline constexpr uint64_t kTwoGiB = uint64_t{2} << 30;
 
-// The first `bytes` of one file of random bytes, which is made in the current folder and grows on demand.
+// The first `bytes` of one file of random bytes, which is made in the current folder and grows on demand. The
+// variable WEIGHTLIFT_BENCH_FILE names another, for storage that can't be written.
 const Subject& subject_of(uint64_t bytes);
 
 // `bytes` of huge pages that have been written, the same for every benchmark.
@@ -26,6 +27,8 @@ benchmark::internal::Benchmark* add_benchmark(const std::string& name,
 void add_mode_suite();
 void add_sweeps();
 void add_targets();
+void add_latencies();
+void add_storage();
 void add_devices();
 void add_checkpoints();
 

@@ -8,10 +8,10 @@
 #include <weightlift/engine.h>
 
 #include "api/settings.h"
+#include "api/small_load.h"
 #include "api/system_platform.h"
 #include "base/access.h"
 #include "base/thread.h"
-#include "memory/buffer_part.h"
 #include "schedule/scheduler.h"
 
 namespace weightlift {
@@ -42,8 +42,16 @@ class Runtime {
     return set_up.get();
   }
 
-  Queue queue() const { return queue_; }
+  static const char* thread_name() { return "weightlift-loop"; }
   const Scheduler& scheduler() const { return *scheduler_; }
+
+  std::optional<Report> try_small_load(const File& file, const Destination& destination,
+                                       const LoadOptions& options) const {
+    if (queue_ == Queue::Uring || in_child() || !Job::check(options)) return {};
+    std::optional<Report> report = load_on_this_thread(file, destination, options, limits_);
+    if (report && !scheduler_->why_no_ring().empty()) report->fallbacks.push_back(scheduler_->why_no_ring());
+    return report;
+  }
 
   // A forked child has none of the threads, and its locks may be held for good.
   bool in_child() const { return getpid() != owner_; }
@@ -96,42 +104,6 @@ class Runtime {
   std::atomic<bool> stopping_ = false;
 };
 
-namespace {
-
-// Does a blocking load with one pread on the calling thread, if it is small and cached: then waking another
-// thread would take longer than the copy. Empty if it isn't, or if anything at all goes wrong. The scheduler
-// then does it over, or finds the right error.
-std::optional<Report> try_small_load(const Runtime& runtime, const File& file, const Destination& destination,
-                                     const LoadOptions& options) {
-  constexpr uint64_t kLargest = 1 << 20;
-  const Time start = std::chrono::steady_clock::now();
-  const uint64_t size = file.size();
-  if (size == 0 || size > kLargest || options.cache != Cache::Auto || options.observer != nullptr) return {};
-  if (runtime.queue() == Queue::Uring || runtime.in_child() || !Job::check(options)) return {};
-  if (!options.wait_for.empty() || Access::dma_buf(destination)) return {};
-  const Access::Place place = Access::place(destination);
-  const auto& buffer = Access::part(destination);
-  if (place.memory == nullptr || !fits(place.offset, size, place.size)) return {};
-  if (buffer && buffer->memory->lost_in_fork()) return {};
-
-  // A file with no direct I/O goes to the scheduler too, which reports that.
-  const OpenFile& open = *Access::open_file(file);
-  const uint64_t base = Access::base(file);
-  if (open.own.direct < 0 || !is_surely_cached(open, base, base + size)) return {};
-  const ssize_t count = pread(open.own.buffered, place.memory + place.offset, static_cast<size_t>(size),
-                              static_cast<off_t>(base));
-  if (count != static_cast<ssize_t>(size)) return {};
-
-  Report report;
-  report.bytes = report.bytes_buffered = report.bytes_read = size;
-  report.queue = Queue::Pool;
-  if (const std::string& why = runtime.scheduler().why_no_ring(); !why.empty())
-    report.fallbacks.push_back(why);
-  report.seconds = report.block_seconds = seconds_between(start, std::chrono::steady_clock::now());
-  return report;
-}
-
-}  // namespace
 }  // namespace detail
 
 using detail::without_throwing;
@@ -171,8 +143,7 @@ Result<Load> Engine::submit(const std::vector<Read>& reads, const LoadOptions& o
 Result<Report> Engine::load(const File& file, const Destination& destination,
                             const LoadOptions& options) noexcept {
   return without_throwing([&]() -> Result<Report> {
-    if (auto report = detail::try_small_load(*runtime_, file, destination, options))
-      return std::move(*report);
+    if (auto report = runtime_->try_small_load(file, destination, options)) return std::move(*report);
     const Result<Load> load = submit({Read{file, 0, file.size(), destination}}, options);
     if (!load) return load.error();
     return load->wait();

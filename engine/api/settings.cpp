@@ -13,7 +13,7 @@ namespace {
 // A chunk is one huge page. Small reads need the depth to keep a drive busy, while large ones are held to
 // 2 ms of a 14 GB/s drive: whatever is in flight stands before an urgent read and before a cancel.
 constexpr Limits kDefaults{.chunk_bytes = 2 << 20,
-                           .depth = 64,
+                           .depth = 256,
                            .threads = 16,
                            .staging_bytes = 32 << 20,
                            .bytes_in_flight = 32 << 20};
@@ -33,6 +33,25 @@ Result<void> check(const Options& options) {
   if (options.depth > 4096) return out_of_range("depth", options.depth, "at most 4096");
   if (options.threads > 1024) return out_of_range("threads", options.threads, "at most 1024");
   return {};
+}
+
+// A device may adapt only the numbers that the caller has left open.
+void leave_room_to_learn(const Options& options, Limits& limits) {
+  constexpr size_t kMostBytes = 256 << 20;
+  if (options.depth == 0) {
+    limits.most_bytes_in_flight = kMostBytes;
+    limits.low_bytes_in_flight = 3 << 20;
+  }
+  if (options.chunk_bytes == 0) {
+    limits.low_chunk_bytes = 1 << 20;
+    // The kernel's readahead makes its largest requests only for reads several times their size.
+    limits.streamed_chunk_bytes = 16 << 20;
+  }
+  if (options.threads == 0) limits.distant_threads = 64;
+  if (options.staging_bytes != 0) return;
+  limits.small_slot_bytes = std::min<size_t>(64 << 10, limits.chunk_bytes / 2);
+  limits.large_chunk_bytes = options.chunk_bytes == 0 ? 4 << 20 : 0;
+  limits.most_large_staging_bytes = kMostBytes - kDefaults.staging_bytes;
 }
 
 }  // namespace
@@ -58,16 +77,14 @@ Result<Limits> limits_for(const Options& options, uint32_t cores) {
   if (options.depth != 0) limits.depth = options.depth;
   limits.bytes_in_flight =
       options.depth != 0 ? UINT64_MAX : std::max<uint64_t>(limits.bytes_in_flight, two_chunks);
-  // Smaller chunks are still in the CPU's cache when they are copied, but can't keep many cores copying.
-  if (options.chunk_bytes == 0 && limits.cores <= 8) limits.staged_chunk_bytes = 1 << 20;
   if (options.chunk_bytes == 0) limits.joined_copy_bytes = 4 * limits.chunk_bytes;
   // Only half of a load's slots are read into at once: a virtual drive may complete all that it has
   // together, and would idle while that is copied.
   if (options.depth == 0) {
     const size_t slots = limits.staging_bytes / limits.chunk_bytes;
-    limits.staged_bytes_in_flight = std::max<uint64_t>(largest_share(slots) / 2, 1) *
-                                    std::min<uint64_t>(limits.staged_chunk_bytes, limits.chunk_bytes);
+    limits.staged_bytes_in_flight = std::max<uint64_t>(largest_share(slots) / 2, 1) * limits.chunk_bytes;
   }
+  leave_room_to_learn(options, limits);
   return limits;
 }
 

@@ -20,11 +20,15 @@ class SystemPlatform final : public Platform {
   std::unique_ptr<ReadQueue> make_pool(uint32_t threads) override {
     return make_pool_queue(threads, doorbell_);
   }
-  std::unique_ptr<Helpers> make_helpers(uint32_t threads, Mailbox<Event>& events) override;
+  std::unique_ptr<Helpers> make_helpers(const char* thread_name, uint32_t threads,
+                                        Mailbox<Event>& events) override;
 
   Result<std::shared_ptr<StagingPool>> make_staging(size_t size, size_t slot_bytes) override {
     return StagingPool::allocate(size, slot_bytes);
   }
+  std::optional<uint64_t> memory_room() const override;
+  bool has_huge_pages() const override;
+  std::optional<Duration> time_read(int fd, uint64_t offset, uint64_t block) const override;
   std::unique_ptr<CacheProbe> open_probe(const OpenFile& file, int fd, uint64_t begin,
                                          uint64_t end) const override {
     return CacheProbe::open(file, fd, begin, end);

@@ -9,6 +9,9 @@ namespace weightlift::detail {
 // The smallest block that is read directly. Many drives allow 512, but f2fs then buffers in silence.
 inline constexpr uint64_t kBlockBytes = 4096;
 
+// A huge page, wherever pages have 4096 bytes. Those that go with larger pages are too large to be had.
+inline constexpr uint64_t kHugePageBytes = 2 << 20;
+
 inline uint64_t page_bytes() { return static_cast<uint64_t>(sysconf(_SC_PAGESIZE)); }
 
 // `alignment` is a power of two.

@@ -6,6 +6,7 @@
 namespace weightlift::detail {
 
 using Time = std::chrono::steady_clock::time_point;
+using Duration = Time::duration;
 
 // As a deadline: there is none.
 inline constexpr Time kNever = Time::max();

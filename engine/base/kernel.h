@@ -10,6 +10,12 @@ inline constexpr long kCachestat = 451;
 // MADV_POPULATE_WRITE, from Linux 5.14.
 inline constexpr int kPopulateWrite = 23;
 
+// MADV_FREE, from Linux 4.5.
+inline constexpr int kFree = 8;
+
+// MADV_COLLAPSE, from Linux 6.1.
+inline constexpr int kCollapse = 25;
+
 // IORING_REGISTER_IOWQ_MAX_WORKERS, from Linux 5.15.
 inline constexpr unsigned kRegisterMaxWorkers = 19;
 

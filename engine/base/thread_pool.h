@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -17,33 +18,43 @@ namespace weightlift::detail {
 template <typename T>
 class ThreadPool {
  public:
-  ThreadPool(size_t max_threads, std::function<void(T&)> work)
-      : max_threads_(max_threads), work_(std::move(work)) {
+  ThreadPool(const char* thread_name, size_t max_threads, std::function<void(T&)> work)
+      : thread_name_(thread_name), max_threads_(max_threads), work_(std::move(work)) {
     threads_.reserve(max_threads);
   }
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() { stop_threads(); }
 
-  void post(T& item, Priority priority = Priority::Normal) {
+  const char* thread_name() const { return thread_name_; }
+
+  // A thread that is awake may take the item at once. Otherwise it waits for wake().
+  void add(T& item, Priority priority = Priority::Normal) {
     posted_lately_ = true;
-    std::unique_lock lock(mutex_);
-    if (unfinished_ >= threads_.size() && threads_.size() < max_threads_) {
-      pthread_t thread{};
-      if (start_thread<&ThreadPool::serve>(thread, *this) == 0) threads_.push_back(thread);
-    }
-    if (threads_.empty()) {  // The process has no thread to spare, and slow is better than stuck.
-      lock.unlock();
-      work_(item);
-      return;
-    }
+    ++unannounced_;
+    const std::lock_guard lock(mutex_);
     waiting_[priority].push(item);
     ++unfinished_;
-    lock.unlock();
-    changed_.notify_one();
   }
 
-  // Takes back an item that was posted with `priority`, or returns false if a thread has taken it.
+  // Finds threads for the items that have been added.
+  void wake() {
+    if (unannounced_ == 0) return;
+    std::unique_lock lock(mutex_);
+    const size_t threads_before = threads_.size();
+    for (pthread_t thread{}; threads_.size() < std::min(unfinished_, max_threads_) &&
+                             start_thread<&ThreadPool::serve>(thread, *this) == 0;) {
+      threads_.push_back(thread);
+    }
+    // If the process has no thread to spare, slow is better than stuck.
+    while (threads_.empty() && work_on_next(lock)) {
+    }
+    lock.unlock();
+    for (size_t left = std::min(std::exchange(unannounced_, 0), threads_before); left > 0; --left)
+      changed_.notify_one();
+  }
+
+  // Takes back an item that was added with `priority`, or returns false if a thread has taken it.
   bool withdraw(T& item, Priority priority) {
     const std::lock_guard lock(mutex_);
     if (!waiting_[priority].withdraw(item)) return false;
@@ -72,33 +83,35 @@ class ThreadPool {
     stopping_ = false;
   }
 
-  T* next_item() {
+  // Returns whether there was an item.
+  bool work_on_next(std::unique_lock<std::mutex>& lock) {
     for (Fifo<T>& items : waiting_) {
-      if (T* item = items.pop()) return item;
+      T* item = items.pop();
+      if (item == nullptr) continue;
+      lock.unlock();
+      work_(*item);
+      lock.lock();
+      --unfinished_;
+      return true;
     }
-    return nullptr;
+    return false;
   }
 
   void serve() {
     std::unique_lock lock(mutex_);
     while (true) {
-      if (T* item = next_item()) {
-        lock.unlock();
-        work_(*item);
-        lock.lock();
-        --unfinished_;
-      } else if (stopping_) {
-        return;
-      } else {
-        changed_.wait(lock);
-      }
+      if (work_on_next(lock)) continue;
+      if (stopping_) return;
+      changed_.wait(lock);
     }
   }
 
+  const char* thread_name_;
   size_t max_threads_;
   std::function<void(T&)> work_;
   std::vector<pthread_t> threads_;
   bool posted_lately_ = false;
+  size_t unannounced_ = 0;
 
   std::mutex mutex_;  // For the rest.
   std::condition_variable changed_;

@@ -56,7 +56,7 @@ struct detail::checkpoint::StreamState {
       group.tensors[group.tensors.size() - 1 - tensor.request] = std::move(tensor);
     }
     group.load.reset();
-    add_bytes(report, loaded);
+    add_work(report, loaded);
     add_ways(report, loaded);
     report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   }

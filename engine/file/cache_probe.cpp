@@ -80,8 +80,7 @@ class NoWaitProbe final : public CacheProbe {
   NoWaitProbe(const OpenFile& file, int fd) : file_(file), fd_(fd) {}
 
   bool is_cached(uint64_t begin, uint64_t end) override {
-    // A file that isn't read directly has readahead on, so that a miss would fetch far more than a page.
-    if (file_.own.direct < 0 || file_.direct_refusal() != 0) return false;
+    if (file_.own.direct < 0) return false;  // Then its readahead can't be turned off.
     if (to_skip_ > 0) {
       --to_skip_;
       return false;
@@ -95,10 +94,11 @@ class NoWaitProbe final : public CacheProbe {
     return false;
   }
 
+  bool asks_by_reading() const override { return true; }
   bool fetched_pages() const override { return !fetched_.empty(); }
 
   void drop_fetched_pages() override {
-    const uint64_t unit = std::max(page_bytes(), file_.block);
+    const uint64_t unit = std::max(page_bytes(), file_.storage.block);
     for (const uint64_t offset : fetched_) {
       char byte = 0;
       if (pread(fd_, &byte, 1, static_cast<off_t>(offset)) != 1) continue;
@@ -151,19 +151,19 @@ std::unique_ptr<CacheProbe> CacheProbe::open(const OpenFile& file, int fd, uint6
   return std::make_unique<NoWaitProbe>(file, fd);
 }
 
-bool is_surely_cached(const OpenFile& file, uint64_t begin, uint64_t end) {
+std::optional<bool> is_all_cached(const OpenFile& file, uint64_t begin, uint64_t end) {
   const int fd = file.own.buffered;
 #ifndef WEIGHTLIFT_ANDROID_POLICY
-  // cachestat is one call where mincore needs six. Only its yes is trusted: on overlayfs it sees nothing.
+  // cachestat is one call where mincore needs six. On overlayfs it sees nothing.
   const std::array<uint64_t, 2> range{begin, end - begin};
   std::array<uint64_t, 5> counts{};
   const uint64_t page = page_bytes();
-  if (syscall(kernel::kCachestat, fd, range.data(), counts.data(), 0) == 0 &&
-      counts[0] == (end - 1) / page - begin / page + 1) {
-    return true;
-  }
+  if (!file.storage.is_overlay && syscall(kernel::kCachestat, fd, range.data(), counts.data(), 0) == 0)
+    return counts[0] == (end - 1) / page - begin / page + 1;
 #endif
-  return MincoreProbe(fd, begin, end).is_cached(begin, end) && mincore_is_honest(file, fd);
+  MincoreProbe probe(fd, begin, end);
+  if (probe.is_mapped() && !probe.is_cached(begin, end)) return false;
+  return probe.is_mapped() && mincore_is_honest(file, fd) ? std::optional(true) : std::nullopt;
 }
 
 }  // namespace weightlift::detail

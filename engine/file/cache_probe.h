@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 namespace weightlift::detail {
 
@@ -19,14 +20,16 @@ class CacheProbe {
 
   virtual bool is_cached(uint64_t begin, uint64_t end) = 0;
 
+  // Whether it fetches the pages that it misses. Use such a probe only while readahead is off.
+  virtual bool asks_by_reading() const { return false; }
   // Whether asking has brought pages into the cache.
   virtual bool fetched_pages() const { return false; }
   // Waits until those pages have arrived, and drops them from the cache again.
   virtual void drop_fetched_pages() {}
 };
 
-// For one question about a file that has descriptors of its own. It fetches nothing, and says no if it can't
-// tell.
-bool is_surely_cached(const OpenFile& file, uint64_t begin, uint64_t end);
+// For one question about a file that has descriptors of its own. It fetches nothing, and gives no answer if
+// it can't tell.
+std::optional<bool> is_all_cached(const OpenFile& file, uint64_t begin, uint64_t end);
 
 }  // namespace weightlift::detail

@@ -13,7 +13,7 @@ class Comparer {
  public:
   Comparer(const OpenFile& file, Descriptors descriptors)
       : descriptors_(descriptors),
-        block_(file.block),
+        block_(file.storage.block),
         widest_(static_cast<size_t>(std::max(kWidestComparison, block_))),
         memory_(allocate_blocks(2 * widest_, block_)) {}
 
@@ -68,7 +68,8 @@ class Comparer {
 DirectCheck check_direct_reads(const OpenFile& file, Descriptors descriptors, std::span<const Extent> ranges,
                                uint64_t most_zeros, const std::atomic<bool>& cancelled) {
   Comparer comparer(file, descriptors);
-  uint64_t width = file.block;  // One block is usually enough, so it grows only while there are zeros.
+  uint64_t width =
+      file.storage.block;  // One block is usually enough, so it grows only while there are zeros.
   uint64_t zeros = 0;
   for (const Extent range : ranges) {
     const uint64_t end = range.offset + range.length;
@@ -77,7 +78,7 @@ DirectCheck check_direct_reads(const OpenFile& file, Descriptors descriptors, st
       if (cancelled.load()) return {};
       const uint64_t begin = offset;
       const DirectCheck found =
-          comparer.compare(offset, std::min(end, align_down(begin, file.block) + width));
+          comparer.compare(offset, std::min(end, align_down(begin, file.storage.block) + width));
       if (found.verdict != DirectCheck::Verdict::Unproven) return found;
       zeros += offset - begin;
       if (zeros >= most_zeros) return {DirectCheck::Verdict::ManyZeros};

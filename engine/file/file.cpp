@@ -91,6 +91,6 @@ Result<void> File::read(uint64_t offset, void* data, size_t size) const noexcept
 
 const char* File::name() const noexcept { return file_->name.c_str(); }
 
-size_t File::alignment() const noexcept { return static_cast<size_t>(file_->block); }
+size_t File::alignment() const noexcept { return static_cast<size_t>(file_->storage.block); }
 
 }  // namespace weightlift

@@ -6,11 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <mutex>
 
 #include "base/errors.h"
-#include "file/storage.h"
 
 namespace weightlift::detail {
 namespace {
@@ -63,8 +63,6 @@ UniqueFd open_for_reading(const std::string& path, int flags) {
   return fd;
 }
 
-std::string proc_path(int fd) { return fmt::format(FMT_COMPILE("/proc/self/fd/{}"), fd); }
-
 }  // namespace
 
 Result<std::shared_ptr<OpenFile>> OpenFile::from_path(std::string path) {
@@ -79,7 +77,8 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_path(std::string path) {
   file->own_buffered_ = open_for_reading(file->name, 0);
   if (!file->own_buffered_) return cannot_open(file->name, errno);
   if (auto inspected = file->inspect(file->own_buffered_.get()); !inspected) return inspected.error();
-  file->open_direct(file->name);
+  file->reopen_path_ = file->name;
+  file->open_direct();
   return file;
 }
 
@@ -91,6 +90,7 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd own
   auto file = std::make_shared<OpenFile>();
   file->adopted_ = std::move(owner);
   file->name = fmt::format(FMT_COMPILE("fd:///{}"), fd);
+  file->may_open = options.reopen;
   if (flags < 0)
     return unusable(file->name, EBADF, "not open: pass an open descriptor, without close-on-exec");
   if ((flags & O_PATH) != 0)
@@ -100,20 +100,22 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd own
     return unusable(file->name, EBADF, "write-only: open it for reading");
   }
 
-  if (options.reopen) file->own_buffered_ = file->reopen(proc_path(fd), 0);
+  file->reopen_path_ = fmt::format(FMT_COMPILE("/proc/self/fd/{}"), fd);
+  if (options.reopen) file->own_buffered_ = file->reopen(0);
   if (file->own_buffered_) {
-    file->open_direct(proc_path(fd));
+    file->open_direct();
     return file;
   }
+  file->reopen_path_.clear();
   file->shared_fd_ = fd;
   // With the flag set, there would be no buffered read to check a direct one against.
-  file->may_set_direct_ = options.may_set_direct && file->why_no_direct.empty() && !file->is_fuse;
+  file->may_set_direct_ = options.may_set_direct && file->why_no_direct.empty() && !file->storage.is_fuse;
   if (file->may_set_direct_) {
     file->direct_in_doubt.store(false);
     file->why_no_direct = kFilesystemRefuses;
   } else if (file->why_no_direct.empty()) {
     file->why_no_direct =
-        file->is_fuse
+        file->storage.is_fuse
             ? "it may be on FUSE, where direct reads can't be checked through one descriptor: pass its path"
             : "it lacks O_DIRECT and can't be opened again: have the sender open it with O_DIRECT, or adopt "
               "it with may_set_direct";
@@ -129,7 +131,7 @@ OpenFile::~OpenFile() {
 
 Descriptors OpenFile::descriptors() {
   if (shared_fd_ < 0) return own;
-  const std::lock_guard lock(flag_lock_);
+  const std::lock_guard lock(lock_);
   const int flags = fcntl(shared_fd_, F_GETFL);
   if (flags >= 0 && (flags & O_DIRECT) != 0) return {.direct = shared_fd_};
   if (!may_set_direct_ || direct_refusal() != 0 || fcntl(shared_fd_, F_SETFL, flags | O_DIRECT) != 0) {
@@ -144,8 +146,19 @@ void OpenFile::set_readahead(bool on) const {
     posix_fadvise(own.buffered, 0, 0, on ? POSIX_FADV_NORMAL : POSIX_FADV_RANDOM);
 }
 
+void OpenFile::open_handles(uint32_t wanted) {
+  while (!reopen_path_.empty() && handles() < std::min(wanted, kMostHandles)) {
+    UniqueFd fd = reopen(0);
+    if (!fd) return;
+    const std::lock_guard lock(lock_);
+    if (handles() == kMostHandles) return;
+    extra_handles_[handles() - 1] = std::move(fd);
+    ++handles_;
+  }
+}
+
 void OpenFile::give_up_direct(int error) {
-  const std::lock_guard lock(flag_lock_);
+  const std::lock_guard lock(lock_);
   if (flag_is_ours()) clear_direct_flag();
   direct_refusal_.store(error);
 }
@@ -161,18 +174,15 @@ Result<void> OpenFile::inspect(int fd) {
   size = static_cast<uint64_t>(status.st_size);
   if (S_ISBLK(status.st_mode) && ioctl(fd, BLKGETSIZE64, &size) != 0) return cannot_open(name, errno);
 
-  const Storage storage = Storage::examine(fd, status);
-  block = storage.block;
+  storage = Storage::examine(fd, status, may_open);
   if (storage.why_no_direct != nullptr) why_no_direct = storage.why_no_direct;
-  is_fuse = storage.is_fuse;
-  may_be_fuse = is_fuse || storage.may_hide_fuse;
-  direct_in_doubt.store(may_be_fuse);
+  direct_in_doubt.store(storage.may_be_fuse);
   return {};
 }
 
 // Opens another description of this very file, or sets errno.
-UniqueFd OpenFile::reopen(const std::string& path, int flags) const {
-  UniqueFd fd = open_for_reading(path, flags);
+UniqueFd OpenFile::reopen(int flags) const {
+  UniqueFd fd = open_for_reading(reopen_path_, flags);
   struct stat status{};
   if (fd && (TEMP_FAILURE_RETRY(fstat(fd.get(), &status)) != 0 || status.st_dev != filesystem_ ||
              status.st_ino != inode_)) {
@@ -183,10 +193,10 @@ UniqueFd OpenFile::reopen(const std::string& path, int flags) const {
 }
 
 // Completes `own`, given the buffered description.
-void OpenFile::open_direct(const std::string& path) {
+void OpenFile::open_direct() {
   own.buffered = own_buffered_.get();
   if (!why_no_direct.empty()) return;
-  UniqueFd direct = reopen(path, O_DIRECT);
+  UniqueFd direct = reopen(O_DIRECT);
   if (direct) {
     // btrfs buffers a request that it can't read directly, and would read megabytes ahead of it.
     posix_fadvise(direct.get(), 0, 0, POSIX_FADV_RANDOM);

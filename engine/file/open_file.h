@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -9,8 +10,8 @@
 
 #include <weightlift/file.h>
 
-#include "base/alignment.h"
 #include "base/fork_safe_lock.h"
+#include "file/storage.h"
 
 namespace weightlift::detail {
 
@@ -40,10 +41,9 @@ class OpenFile {
   // Set once, before the file is shared.
   std::string name;
   uint64_t size = 0;
-  uint64_t block = kBlockBytes;
-  uint64_t device = 0;  // Equal for the files of one filesystem. For a block device, its own number.
-  bool is_fuse = false;
-  bool may_be_fuse = false;   // Also true where overlayfs may hide FUSE.
+  Storage storage;
+  uint64_t device = 0;        // Equal for the files of one filesystem. For a block device, its own number.
+  bool may_open = true;       // False if the caller has forbidden open().
   Descriptors own;            // Descriptions whose flags nobody else can change, if there are any.
   std::string why_no_direct;  // A clause with the remedy, for when descriptors() has no direct one.
 
@@ -59,28 +59,44 @@ class OpenFile {
   // three times faster with it on. The latest load decides, and the caller's own description is left alone.
   void set_readahead(bool on) const;
 
+  // A mount whose seeks are costly keeps one stream for each open file description. So reading at several
+  // places at once takes a buffered one for each: a *handle*. Number 0 is that of descriptors().
+  static constexpr uint32_t kMostHandles = 8;
+  uint32_t handles() const { return handles_.load(); }
+  int extra_handle(uint32_t number) const { return extra_handles_[number - 1].get(); }
+  // Opens the file again until it has `wanted` handles, or that fails. It blocks.
+  void open_handles(uint32_t wanted);
+
   // The errno with which the file refused a well-formed direct read, kWrongBytes, or 0. Later loads don't try
   // again.
   int direct_refusal() const { return direct_refusal_.load(); }
   // Records such a refusal. If we set O_DIRECT on the caller's description, it clears the flag again.
   void give_up_direct(int error);
+  // Whether a direct read on the caller's thread is known to work, and to disturb no stream.
+  bool suits_direct_reads() const {
+    return direct_refusal() == 0 && !direct_in_doubt.load() && storage.seeks == Seeks::Cheap &&
+           storage.why_avoid_direct == nullptr;
+  }
   // Whether give_up_direct() would make buffered reads possible.
   bool flag_is_ours() const { return flag_set_by_.load() != 0; }
 
  private:
   Result<void> inspect(int fd);
-  UniqueFd reopen(const std::string& path, int flags) const;
-  void open_direct(const std::string& path);
+  UniqueFd reopen(int flags) const;
+  void open_direct();
   void clear_direct_flag() const;
 
   dev_t filesystem_ = 0;
   ino_t inode_ = 0;
+  std::string reopen_path_;  // Empty if it can't be opened again.
   UniqueFd adopted_;
   UniqueFd own_direct_;
   UniqueFd own_buffered_;
   int shared_fd_ = -1;
   bool may_set_direct_ = false;
-  ForkSafeLock flag_lock_;
+  std::array<UniqueFd, kMostHandles - 1> extra_handles_;
+  std::atomic<uint32_t> handles_ = 1;
+  ForkSafeLock lock_;  // For changing the caller's flags, and for adding a handle.
   std::atomic<pid_t> flag_set_by_ = 0;
   std::atomic<int> direct_refusal_ = 0;
 };

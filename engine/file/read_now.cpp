@@ -1,5 +1,7 @@
 #include "file/read_now.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -51,17 +53,25 @@ Result<void> check_only_descriptor(OpenFile& file, Descriptors descriptors, Exte
 
 }  // namespace
 
+bool read_in_place(int direct_fd, uint64_t block, uint64_t offset, std::span<std::byte> into) {
+  if ((offset | into.size() | address_of(into.data())) % block != 0) return false;
+  into.front() = {};  // If the first page is absent, btrfs buffers a direct read in silence.
+  return pread(direct_fd, into.data(), into.size(), static_cast<off_t>(offset)) ==
+         static_cast<ssize_t>(into.size());
+}
+
 Result<void> read_now(OpenFile& file, uint64_t offset, std::span<std::byte> into) {
   Descriptors descriptors = file.descriptors();
   if (descriptors.buffered < 0) {
     if (auto checked = check_only_descriptor(file, descriptors, {offset, into.size()}); !checked)
       return checked;
   }
-  const bool direct_works =
-      descriptors.direct >= 0 && file.direct_refusal() == 0 && !file.direct_in_doubt.load();
-  if (descriptors.buffered < 0 || (direct_works && !is_surely_cached(file, offset, offset + into.size()))) {
+  const bool direct_works = descriptors.direct >= 0 && file.suits_direct_reads();
+  if (descriptors.buffered < 0 ||
+      (direct_works && is_all_cached(file, offset, offset + into.size()) != true)) {
+    if (read_in_place(descriptors.direct, file.storage.block, offset, into)) return {};
     const std::optional<FailedRead> failure =
-        read_through_blocks(descriptors.direct, file.block, offset, into);
+        read_through_blocks(descriptors.direct, file.storage.block, offset, into);
     if (!failure) return {};
     if (file.flag_is_ours()) file.give_up_direct(failure->error != 0 ? failure->error : ENODATA);
     descriptors = file.descriptors();

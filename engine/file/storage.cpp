@@ -4,6 +4,7 @@
 #include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -12,21 +13,54 @@
 #include <bit>
 #include <cerrno>
 #include <optional>
+#include <string_view>
 
-#include "base/alignment.h"
+#include <fmt/compile.h>
+
+#include "common/lines.h"
 
 namespace weightlift::detail {
 namespace {
 
-// The magic numbers of statfs, some of which older headers lack.
-enum class Filesystem : uint32_t {
-  Other = 0,
-  Btrfs = 0x9123683e,
-  Erofs = 0xe0f5e1e2,
-  Fuse = 0x65735546,
-  Overlay = 0x794c7630,
-  Tmpfs = 0x01021994,
+enum Trait : uint8_t {
+  kMayCompress = 1,
+  kRemote = 2,
+  kBlocksToStart = 4,
+  kSerializesMixedReads = 8,
 };
+
+struct Filesystem {
+  uint32_t magic;  // From statfs. Older headers lack some.
+  uint8_t traits;
+  std::array<char, 11> name;
+};
+
+constexpr Filesystem kUnknown{0, 0, {"unknown"}};
+constexpr Filesystem kFuse{0x65735546, kRemote | kBlocksToStart, {"fuse"}};
+constexpr Filesystem kOverlay{0x794c7630, kMayCompress, {"overlay"}};
+constexpr Filesystem kTmpfs{0x01021994, 0, {"tmpfs"}};
+constexpr Filesystem kZfs{0x2fc12fc1, kBlocksToStart, {"zfs"}};
+constexpr std::array<Filesystem, 19> kFilesystems{{
+    kFuse,
+    kOverlay,
+    kTmpfs,
+    kZfs,
+    {0x0000ef53, 0, {"ext4"}},
+    {0x58465342, 0, {"xfs"}},
+    {0xf2f52010, 0, {"f2fs"}},
+    {0x9123683e, kMayCompress, {"btrfs"}},
+    {0xe0f5e1e2, kMayCompress, {"erofs"}},
+    {0x73717368, 0, {"squashfs"}},
+    {0x858458f6, 0, {"ramfs"}},
+    {0x00004d44, 0, {"vfat"}},
+    {0x2011bab0, 0, {"exfat"}},
+    {0x00006969, kRemote | kSerializesMixedReads, {"nfs"}},
+    {0x00c36400, kRemote | kSerializesMixedReads, {"ceph"}},
+    {0x0bd00bd0, kRemote | kBlocksToStart, {"lustre"}},
+    {0x01021997, kRemote | kBlocksToStart, {"9p"}},
+    {0xfe534d42, kRemote, {"smb"}},
+    {0xff534d42, kRemote, {"smb"}},
+}};
 
 // The alignment that the kernel asks of direct reads: 0 if it would refuse or buffer them, empty if it won't
 // say.
@@ -42,9 +76,31 @@ std::optional<uint64_t> direct_alignment([[maybe_unused]] int fd) {
 }
 
 std::optional<Filesystem> filesystem_of(int fd) {
-  struct statfs filesystem{};
-  if (TEMP_FAILURE_RETRY(fstatfs(fd, &filesystem)) != 0) return std::nullopt;
-  return static_cast<Filesystem>(filesystem.f_type);
+  struct statfs status{};
+  if (TEMP_FAILURE_RETRY(fstatfs(fd, &status)) != 0) return std::nullopt;
+  for (const Filesystem& filesystem : kFilesystems) {
+    if (filesystem.magic == static_cast<uint32_t>(status.f_type)) return filesystem;
+  }
+  return kUnknown;
+}
+
+// All FUSE mounts have one magic number, and so has virtiofs. A line of mountinfo has the device as its third
+// word, and then after a dash the mount's type and source.
+void identify_fuse(Storage& storage, dev_t device) {
+  const std::string number = fmt::format(FMT_COMPILE(" {}:{} "), major(device), minor(device));
+  Lines mounts("/proc/self/mountinfo");
+  for (std::string_view line; !(line = mounts.next()).empty();) {
+    const size_t dash = line.find(" - ");
+    if (dash == std::string_view::npos || line.find(number) != line.find(' ', line.find(' ') + 1)) continue;
+    const std::string_view rest = line.substr(dash + 3);
+    storage.name =
+        rest.starts_with("fuse mountpoint-s3 ") ? "fuse.mountpoint-s3" : rest.substr(0, rest.find(' '));
+    if (storage.name == "virtiofs" || storage.name.starts_with("fuseblk")) storage.seeks = Seeks::Cheap;
+    for (const char* streaming : {"fuse.rclone", "fuse.mountpoint-s3", "fuse.gcsfuse"}) {
+      if (storage.name == streaming) storage.seeks = Seeks::Costly;
+    }
+    return;
+  }
 }
 
 bool is_compressed_at(int fd, uint64_t offset) {
@@ -69,21 +125,35 @@ bool is_mostly_compressed(int fd, uint64_t size) {
 
 }  // namespace
 
-Storage Storage::examine(int fd, const struct stat& status) {
+Storage Storage::examine(int fd, const struct stat& status, bool may_open) {
   const std::optional<uint64_t> alignment = direct_alignment(fd);
   Storage storage{.block = std::bit_ceil(std::max(alignment.value_or(0), kBlockBytes))};
   if (alignment == 0U) storage.why_no_direct = kFilesystemRefuses;
-  if (!S_ISREG(status.st_mode)) return storage;
+  if (!S_ISREG(status.st_mode)) {
+    storage.name = "block device";
+    return storage;
+  }
 
-  const Filesystem filesystem = filesystem_of(fd).value_or(alignment ? Filesystem::Other : Filesystem::Fuse);
-  storage.is_fuse = filesystem == Filesystem::Fuse;
-  storage.may_hide_fuse = filesystem == Filesystem::Overlay && !alignment;
-  const bool may_compress =
-      filesystem == Filesystem::Btrfs || filesystem == Filesystem::Erofs || filesystem == Filesystem::Overlay;
-  if (filesystem == Filesystem::Tmpfs) {
+  const std::optional<Filesystem> identified = filesystem_of(fd);
+  const Filesystem filesystem = identified.value_or(alignment ? kUnknown : kFuse);
+  const auto is = [&](const Filesystem& other) { return filesystem.magic == other.magic; };
+  const auto has = [&](Trait trait) { return (filesystem.traits & trait) != 0; };
+  if (identified) storage.name = filesystem.name.data();
+  storage.is_fuse = is(kFuse);
+  storage.may_be_fuse = is(kFuse) || (is(kOverlay) && !alignment);
+  storage.is_overlay = is(kOverlay);
+  storage.is_remote = has(kRemote);
+  storage.blocks_to_start = has(kBlocksToStart) || storage.may_be_fuse;
+  storage.serializes_mixed_reads = has(kSerializesMixedReads);
+  if (storage.may_be_fuse) storage.seeks = Seeks::Unknown;
+  if (storage.is_fuse && may_open) identify_fuse(storage, status.st_dev);
+
+  if (is(kTmpfs)) {
     storage.why_no_direct = "it is already in memory (tmpfs or a memfd), so there is no drive to read from";
-  } else if (may_compress && is_mostly_compressed(fd, static_cast<uint64_t>(status.st_size))) {
+  } else if (has(kMayCompress) && is_mostly_compressed(fd, static_cast<uint64_t>(status.st_size))) {
     storage.why_no_direct = "its filesystem has compressed it: store it uncompressed for direct I/O";
+  } else if (is(kZfs) && !alignment) {
+    storage.why_avoid_direct = "ZFS names no alignment for it, and before 2.3 it caches direct reads too";
   }
   return storage;
 }

@@ -3,25 +3,47 @@
 #include <sys/stat.h>
 
 #include <cstdint>
+#include <string>
+
+#include "base/alignment.h"
 
 namespace weightlift::detail {
 
 inline constexpr const char* kFilesystemRefuses =
     "its filesystem has no direct I/O for it: keep it on one that has, such as ext4, XFS or f2fs";
 
-// What a file's storage makes of direct reads, as far as that can be learned without trying one.
-struct Storage {
-  static Storage examine(int fd, const struct stat& status);
+// What it costs to read out of order.
+enum class Seeks {
+  Unknown,
+  Cheap,   // No more than an ordinary read, or else the kernel sorts the requests.
+  Costly,  // Each starts a new download, and a descriptor serves one at a time.
+};
 
-  uint64_t block = 0;
+// What a file lies on, as far as that can be learned without reading it.
+struct Storage {
+  // With `may_open`, it may look in /proc to tell FUSE mounts apart.
+  static Storage examine(int fd, const struct stat& status, bool may_open);
+
+  std::string name = "unknown";  // For Report::storage.
+  uint64_t block = kBlockBytes;
+  Seeks seeks = Seeks::Cheap;
   // Set if direct reads would be refused, or would pass through the page cache in silence. It is a clause
   // with the cause and the remedy.
   const char* why_no_direct = nullptr;
+  // Such a clause, for when they probably pass through a cache. Only Cache::Auto gives them up for that.
+  const char* why_avoid_direct = nullptr;
   // True on FUSE, and when the filesystem can't be identified. On FUSE a direct read may report success and
-  // write nothing, and io_uring makes its submitter wait for the daemon.
+  // write nothing.
   bool is_fuse = false;
-  // True on overlayfs when no drive beneath it has named an alignment, so that FUSE may lie beneath.
-  bool may_hide_fuse = false;
+  // Also true on overlayfs when no drive beneath it has named an alignment.
+  bool may_be_fuse = false;
+  bool is_overlay = false;
+  // A server or a daemon answers, which may keep a cache of its own.
+  bool is_remote = false;
+  // io_uring reads it inside the submitting call, unless it is told to use a worker.
+  bool blocks_to_start = false;
+  // A buffered read waits for all direct ones to end, and holds up the next.
+  bool serializes_mixed_reads = false;
 };
 
 }  // namespace weightlift::detail

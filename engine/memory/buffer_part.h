@@ -14,7 +14,7 @@ struct BufferPart {
   BufferPart(const BufferPart&) = delete;
   BufferPart& operator=(const BufferPart&) = delete;
   ~BufferPart() {
-    if (owns_pages) memory->discard(data, size);
+    if (owns_pages) memory->discard_for_good(data, size);
   }
 
   std::shared_ptr<HostMemory> memory;

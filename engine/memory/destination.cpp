@@ -20,6 +20,7 @@ Destination::Destination(Buffer& buffer, uint64_t offset) noexcept
   using Kind = detail::HostMemory::Kind;
   const Kind kind = buffer_->memory->kind();
   hint_ = kind == Kind::DmaBuf ? MemoryHint::Unpinnable : MemoryHint::HugePages;
+  is_memfd_ = kind == Kind::Memfd;
   if (kind == Kind::DmaBuf || kind == Kind::Udmabuf) dma_buf_ = buffer.fd();
 }
 

@@ -8,14 +8,26 @@
 #include <cstdlib>
 #include <limits>
 #include <mutex>
+#include <utility>
 
 #include "base/alignment.h"
 #include "base/errors.h"
+#include "base/kernel.h"
 
 namespace weightlift::detail {
 namespace {
 
-constexpr uint64_t kHugePageBytes = 2 << 20;
+// Only an aligned range gets huge pages, so this maps more and trims both ends. `size` is whole pages, and
+// `alignment` at least one. Returns null if there is no room.
+std::byte* map_aligned(size_t size, size_t alignment, int protection) {
+  void* mapping = mmap(nullptr, size + alignment, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const auto lead = static_cast<size_t>(padding(address_of(mapping), alignment));
+  std::byte* start = static_cast<std::byte*>(mapping) + lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(start + size, alignment - lead);
+  return start;
+}
 
 }  // namespace
 
@@ -38,16 +50,11 @@ Result<std::shared_ptr<HostMemory>> HostMemory::allocate(uint64_t size, uint64_t
     return memory;
   }
 
-  // Only an aligned range gets huge pages, so map more and trim both ends.
-  const auto slack = static_cast<size_t>(std::max(alignment, kHugePageBytes));
   const auto kept = static_cast<size_t>(align_up(size, page_bytes()));
-  void* mapping = mmap(nullptr, kept + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return cannot_allocate(size);
-  const auto lead = static_cast<size_t>(padding(address_of(mapping), slack));
-  memory->data_ = static_cast<std::byte*>(mapping) + lead;
+  memory->data_ =
+      map_aligned(kept, static_cast<size_t>(std::max(alignment, kHugePageBytes)), PROT_READ | PROT_WRITE);
+  if (memory->data_ == nullptr) return cannot_allocate(size);
   memory->mapped_bytes_ = kept;
-  if (lead > 0) munmap(mapping, lead);
-  munmap(memory->data_ + kept, slack - lead);
   madvise(memory->data_, kept, MADV_HUGEPAGE);  // A refusal only makes loads slower.
   return memory;
 }
@@ -56,9 +63,15 @@ Result<std::shared_ptr<HostMemory>> HostMemory::map(Kind kind, int mapped, uint6
   if (size > std::numeric_limits<size_t>::max() / 2) return cannot_allocate(size);
   auto memory = std::make_shared<HostMemory>();
   const auto length = static_cast<size_t>(size);
-  void* mapping = size > 0 ? mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, mapped, 0) : nullptr;
+  const auto pages = static_cast<size_t>(align_up(size, page_bytes()));
+  std::byte* place = kind != Kind::DmaBuf && size >= kHugePageBytes
+                         ? map_aligned(pages, kHugePageBytes, PROT_NONE)
+                         : nullptr;
+  const int flags = MAP_SHARED | (place != nullptr ? MAP_FIXED : 0);
+  void* mapping = size > 0 ? mmap(place, length, PROT_READ | PROT_WRITE, flags, mapped, 0) : nullptr;
   if (mapping == MAP_FAILED) {
     const int error = errno;
+    if (place != nullptr) munmap(place, pages);
     if (error == ENOMEM) return cannot_allocate(size);
     return make_error(
         error == EACCES || error == EPERM ? ErrorCode::PermissionDenied : ErrorCode::Unsupported, error,
@@ -70,7 +83,7 @@ Result<std::shared_ptr<HostMemory>> HostMemory::map(Kind kind, int mapped, uint6
   memory->handle_ = std::move(handle);
   memory->data_ = static_cast<std::byte*>(mapping);
   memory->mapped_bytes_ = length;
-  if (kind == Kind::Memfd) madvise(mapping, length, MADV_HUGEPAGE);  // Few systems give a memfd huge pages.
+  if (kind != Kind::DmaBuf) madvise(mapping, length, MADV_HUGEPAGE);
   return memory;
 }
 
@@ -82,10 +95,35 @@ HostMemory::~HostMemory() {
   }
 }
 
-void HostMemory::discard(std::byte* data, size_t size) const {
-  const auto lead = static_cast<size_t>(padding(address_of(data), page_bytes()));
-  if (!is_private_mapping() || lead >= size || lost_in_fork()) return;
-  madvise(data + lead, static_cast<size_t>(align_down(size - lead, page_bytes())), MADV_DONTNEED);
+void HostMemory::discard() const {
+  if (is_private_mapping() && !lost_in_fork()) madvise(data_, mapped_bytes_, MADV_DONTNEED);
+}
+
+// Dropping part of a huge page frees nothing until the page is split, and khugepaged would then fill the hole
+// to make it huge again.
+void HostMemory::discard_for_good(std::byte* data, size_t size) {
+  if (!is_private_mapping() || lost_in_fork()) return;
+  const auto offset = static_cast<uint64_t>(data - data_);
+  const uint64_t begin = align_up(offset, page_bytes());
+  const uint64_t end = align_down(offset + size, page_bytes());
+  if (begin >= end) return;
+  const auto advise = [this](uint64_t from, uint64_t to, int advice) {
+    if (from < to) madvise(data_ + from, static_cast<size_t>(to - from), advice);
+  };
+  if ((begin | end) % kHugePageBytes != 0) {
+    // One range covers all the holes: a range for each would use up the mappings that a process may have.
+    std::unique_lock lock(lock_);
+    holes_begin_ = std::min(holes_begin_, align_down(begin, kHugePageBytes));
+    holes_end_ = std::max(holes_end_, std::min<uint64_t>(align_up(end, kHugePageBytes), mapped_bytes_));
+    const std::pair holes(holes_begin_, holes_end_);
+    lock.unlock();
+    advise(holes.first, holes.second, MADV_NOHUGEPAGE);
+    // This advice splits a huge page that it covers only in part.
+    const uint64_t head_end = std::min(end, align_up(begin, kHugePageBytes));
+    advise(begin, head_end, kernel::kFree);
+    advise(std::max(head_end, align_down(end, kHugePageBytes)), end, kernel::kFree);
+  }
+  advise(begin, end, MADV_DONTNEED);
 }
 
 void HostMemory::hide_from_children() {

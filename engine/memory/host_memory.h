@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include <weightlift/result.h>
 #include <weightlift/unique_fd.h>
@@ -39,9 +40,13 @@ class HostMemory {
   std::byte* data() const { return data_; }
   Kind kind() const { return kind_; }
   int fd() const { return handle_.get(); }
+  // For a handle that can be made only after the mapping.
+  void keep(UniqueFd handle) { handle_ = std::move(handle); }
 
-  // Gives the whole pages within a range back to the system. It does nothing for the heap or shared memory.
-  void discard(std::byte* data, size_t size) const;
+  // These give pages back to the system, and do nothing for the heap or shared memory. The first gives all,
+  // and the memory may be used again. The second gives the whole pages within a range that won't be.
+  void discard() const;
+  void discard_for_good(std::byte* data, size_t size);
 
   // A fork during a direct read can corrupt private memory, so it is kept from children between these two
   // calls, which nest. It is shown again afterwards so that forked workers inherit loaded tensors.
@@ -57,8 +62,10 @@ class HostMemory {
   Kind kind_ = Kind::Private;
   UniqueFd handle_;
   std::byte* data_ = nullptr;
-  size_t mapped_bytes_ = 0;  // 0 for the heap.
-  ForkSafeLock lock_;
+  size_t mapped_bytes_ = 0;            // 0 for the heap.
+  ForkSafeLock lock_;                  // For the next three.
+  uint64_t holes_begin_ = UINT64_MAX;  // The offsets between which huge pages have been discarded in part.
+  uint64_t holes_end_ = 0;
   size_t hiders_ = 0;
   std::atomic<pid_t> hidden_by_ = 0;
 };

@@ -21,6 +21,7 @@
 #include "base/errors.h"
 #include "memory/buffer_part.h"
 #include "memory/dma_buf.h"
+#include "memory/prefault.h"
 
 namespace weightlift {
 
@@ -152,16 +153,28 @@ Result<Buffer> Buffer::allocate_udmabuf(uint64_t size) noexcept {
   if (!device) return device.error();
   const Result<UniqueFd> memfd = make_memfd(whole_pages(size));
   if (!memfd) return memfd.error();
-  udmabuf_create request{.memfd = static_cast<uint32_t>(memfd->get()),
-                         .flags = UDMABUF_FLAGS_CLOEXEC,
-                         .offset = 0,
-                         .size = whole_pages(size)};
-  UniqueFd dma_buf(static_cast<int>(TEMP_FAILURE_RETRY(ioctl(device->get(), UDMABUF_CREATE, &request))));
+  Result<Buffer> buffer = map_buffer(HostMemory::Kind::Udmabuf, memfd->get(), size, {});
+  if (!buffer) return buffer;
+  const auto create_from = [&](int fd) {
+    udmabuf_create request{.memfd = static_cast<uint32_t>(fd),
+                           .flags = UDMABUF_FLAGS_CLOEXEC,
+                           .offset = 0,
+                           .size = whole_pages(size)};
+    return UniqueFd(static_cast<int>(TEMP_FAILURE_RETRY(ioctl(device->get(), UDMABUF_CREATE, &request))));
+  };
+  // A udmabuf pins its pages, so they must be made huge before. The driver checks the size before the
+  // descriptor, so a bad one tells whether that memory would be filled in vain.
+  if (!create_from(-1) && errno == EBADFD) {
+    for (size_t at = 0; at + detail::kHugePageBytes <= size; at += detail::kHugePageBytes)
+      detail::make_huge(buffer->data() + at);
+  }
+  UniqueFd dma_buf = create_from(memfd->get());
   if (!dma_buf) {
     return cannot("make", "a udmabuf of that size", errno,
                   "raise /sys/module/udmabuf/parameters/size_limit_mb, which is 64 by default");
   }
-  return map_buffer(HostMemory::Kind::Udmabuf, memfd->get(), size, std::move(dma_buf));
+  detail::Access::part(*buffer)->memory->keep(std::move(dma_buf));
+  return buffer;
 }
 
 }  // namespace weightlift

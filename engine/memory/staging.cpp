@@ -17,7 +17,7 @@ Result<std::shared_ptr<StagingPool>> StagingPool::allocate(size_t size, size_t s
 }
 
 StagingPool::StagingPool(std::byte* memory, size_t size, size_t slot_bytes)
-    : size_(size), slots_(size / slot_bytes) {
+    : slot_bytes_(slot_bytes), slots_(size / slot_bytes) {
   free_.reserve(slots_);
   for (size_t slot = slots_; slot-- > 0;) free_.push_back(memory + slot * slot_bytes);
 }
@@ -40,7 +40,7 @@ void StagingPool::give_back(const Slot& slot) {
 
 bool StagingPool::release_if_idle() {
   if (std::exchange(used_lately_, false) || !all_free()) return true;
-  if (std::exchange(has_pages_, false) && own_memory_) own_memory_->discard(own_memory_->data(), size_);
+  if (std::exchange(has_pages_, false) && own_memory_) own_memory_->discard();
   return false;
 }
 

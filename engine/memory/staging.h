@@ -30,6 +30,7 @@ class StagingPool {
   StagingPool& operator=(const StagingPool&) = delete;
   ~StagingPool() { assert(all_free()); }
 
+  size_t slot_bytes() const { return slot_bytes_; }
   size_t free_slots() const { return free_.size(); }
   bool all_free() const { return free_.size() == slots_; }
   // How many slots are with loads that have neither a sink nor an observer.
@@ -45,7 +46,7 @@ class StagingPool {
 
  private:
   std::shared_ptr<HostMemory> own_memory_;
-  size_t size_;
+  size_t slot_bytes_;
   size_t slots_;
   std::vector<std::byte*> free_;
   size_t held_by_memory_loads_ = 0;

@@ -65,9 +65,19 @@ uint64_t target(const Span& span) {
 }
 
 bool adjoins(const Span& before, const Span& after) {
-  return before.source == after.source && before.sink == after.sink && before.in_place == after.in_place &&
-         before.dma_buf == after.dma_buf && !before.strided() && !after.strided() &&
-         before.offset + before.bytes == after.offset && target(before) + before.bytes == target(after);
+  return before.source == after.source && before.sink == after.sink &&
+         before.memory_kind == after.memory_kind && before.dma_buf == after.dma_buf && !before.strided() &&
+         !after.strided() && before.offset + before.bytes == after.offset &&
+         target(before) + before.bytes == target(after);
+}
+
+MemoryKind kind_of(const Destination& destination, bool stage_unknown_memory) {
+  const MemoryHint hint = Access::hint(destination);
+  if (hint == MemoryHint::HugePages)
+    return Access::is_memfd(destination) ? MemoryKind::Memfd : MemoryKind::Pinnable;
+  if (hint == MemoryHint::Unknown)
+    return stage_unknown_memory ? MemoryKind::UnknownPages : MemoryKind::Pinnable;
+  return MemoryKind::Unpinnable;
 }
 
 void prefetch(const Read& read) {
@@ -101,6 +111,7 @@ class BatchBuilder {
     if (source == batch_.files.size()) batch_.files.push_back({file});
     batch_.files[source].begin = std::min(batch_.files[source].begin, span->offset);
     batch_.files[source].end = std::max(batch_.files[source].end, span->end());
+    batch_.files[source].bytes += span->bytes;
     if (const std::optional<uint32_t> dma_buf = dma_buf_of(read)) {
       batch_.dma_bufs[*dma_buf].bytes += span->bytes;
       batch_.dma_bufs[*dma_buf].reads.push_back(index);
@@ -124,10 +135,9 @@ class BatchBuilder {
       if (i + 8 < keys_.size()) prefetch(reads_[keys_[i + 8].read]);
       const Key& key = keys_[i];
       const Read& read = reads_[key.read];
-      const MemoryHint hint = Access::hint(read.destination);
       Span span = *to_span(read);
       span.source = key.source;
-      span.in_place = hint == MemoryHint::HugePages || (hint == MemoryHint::Unknown && !stage_unknown_memory);
+      span.memory_kind = kind_of(read.destination, stage_unknown_memory);
       span.dma_buf = dma_buf_of(read);
       span.first_member = batch_.members.size();
       if (!spans.empty() && options.observer == nullptr && adjoins(spans.back(), span)) {

@@ -13,6 +13,14 @@
 
 namespace weightlift::detail {
 
+// What is known of a destination in memory.
+enum class MemoryKind : uint8_t {
+  Pinnable,      // It is read in place.
+  Memfd,         // So is this, but it gets huge pages only on request.
+  UnknownPages,  // It is staged, in case its pages are small.
+  Unpinnable,
+};
+
 // Evenly spaced rows of one file, packed into one destination: a read, or several that adjoin both in the
 // file and in the destination. Never empty. A "position" counts packed bytes; an "offset" is in the whole
 // file, whatever window the caller used.
@@ -26,11 +34,13 @@ struct Span {
   std::byte* memory = nullptr;  // Null for a sink.
   Sink* sink = nullptr;
   uint64_t sink_offset = 0;
-  bool in_place = true;               // Whether direct reads into its memory are worth trying.
+  MemoryKind memory_kind = MemoryKind::Pinnable;
   std::optional<uint32_t> dma_buf{};  // Which of the batch's dma-bufs it lies in, if any.
 
   size_t first_member = 0;  // Where its reads start in Batch::members.
 
+  // Whether direct reads into its memory are worth trying.
+  bool in_place() const { return memory_kind == MemoryKind::Pinnable || memory_kind == MemoryKind::Memfd; }
   bool strided() const { return row_bytes != bytes; }
 
   uint64_t offset_at(uint64_t position) const {
@@ -61,6 +71,7 @@ struct BatchFile {
   std::shared_ptr<OpenFile> file;
   uint64_t begin = UINT64_MAX;  // Its spans lie between these offsets.
   uint64_t end = 0;
+  uint64_t bytes = 0;
 };
 
 // A dma-buf of a batch, and what the batch puts into it.

@@ -18,7 +18,7 @@ Stretch straight_stretch(const Span& span, uint64_t position, bool direct, const
   const Stretch row{span.offset_at(position), span.end_at(span.row_end(position))};
   if (!direct) return row;
   const bool lines_up = (address_of(span.memory + position) - row.begin) % routes.block == 0;
-  if (!routes.in_place || !span.in_place || !lines_up) return {};
+  if (!routes.in_place || !span.in_place() || !lines_up) return {};
   return {align_up(row.begin, routes.block), align_down(row.end, routes.block)};
 }
 
@@ -31,7 +31,11 @@ Plan::Plan(std::span<const Span> spans, Order order) : spans_(spans) {
     const bool joins = i > 0 && span.source == spans[i - 1].source &&
                        span.offset <= runs_.back().end + kWidestGap &&
                        (order == Order::File || span.offset >= runs_.back().end);
-    if (!joins) runs_.push_back({i, span.offset, span.offset});
+    if (!joins) {
+      runs_.push_back({i, span.offset, span.offset});
+      runs_by_source_.resize(std::max(runs_by_source_.size(), span.source + 1));
+      ++runs_by_source_[span.source];
+    }
     runs_.back().span_end = i + 1;
     runs_.back().end = std::max(runs_.back().end, span.end());
   }
@@ -40,9 +44,10 @@ Plan::Plan(std::span<const Span> spans, Order order) : spans_(spans) {
 Chunk Plan::next(const Routes& routes, ChunkSizes sizes) {
   const uint64_t start = first_cursor()->offset;
   Chunk chunk{.source = next_source(), .pieces = {}, .wanted_begin = start, .wanted_end = start};
-  uint64_t limit = align_down(start, routes.direct ? routes.block : kBlockBytes) + sizes.most;
+  uint64_t limit = routes.direct ? align_down(start, routes.block) + sizes.most
+                                 : align_down(start, kBlockBytes) + std::max(sizes.most, sizes.streamed);
 
-  if (routes.direct && routes.buffered_edges) {
+  if (routes.direct && routes.buffered_edges && runs_by_source_[chunk.source] <= kMostRunsWithEdges) {
     const Stretch body{align_up(runs_[run_].begin, routes.block), align_down(runs_[run_].end, routes.block)};
     chunk.edge = start < body.begin || start >= body.end;
     if (body.size() > 0 && start < body.end) limit = std::min(limit, chunk.edge ? body.begin : body.end);
@@ -100,10 +105,7 @@ void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes, ChunkSizes
       }
       limit = std::min(limit, stretch.begin);
     }
-    if (chunk.route != Route::Buffered) {
-      limit = std::min(limit, align_down(chunk.wanted_begin, routes.block) +
-                                  align_up(std::min(sizes.staged, sizes.most), routes.block));
-    }
+    limit = std::min(limit, align_down(chunk.wanted_begin, kBlockBytes) + sizes.most);  // It must fit a slot.
     if (cursor->offset >= limit || cursor->offset > chunk.wanted_end + kWidestGap) return;
     // Small rows that lie close are taken together, so a million of them make one piece for each chunk.
     const bool dense = span.stride - span.row_bytes <= kWidestGap && span.row_bytes < kShortestStretch;

@@ -30,8 +30,8 @@ struct Routes {
 
 // How large a chunk may be.
 struct ChunkSizes {
-  uint64_t most = 0;             // A multiple of the file's block, if the file is read directly.
-  uint64_t staged = UINT64_MAX;  // A staged chunk is held to about this many bytes too.
+  uint64_t most = 0;      // A multiple of the file's block, if the file is read directly.
+  uint64_t streamed = 0;  // A buffered chunk that needs no staging may have this many, if that is more.
 };
 
 // The positions [begin, end) of a span.
@@ -63,12 +63,15 @@ struct Chunk {
 //     blocks   |       |       |       |       |       |
 //     spans       aaaaaaaaaaaaaaaaaaaaaaabbb  cccccccccc c
 //     chunks      head |   in place    |    staged     |tail
+//
+// In a file that has many runs, heads and tails would add up in the page cache. There they are staged too.
 class Plan {
  public:
   // Reading across a gap this wide costs about as much as one more request.
   static constexpr uint64_t kWidestGap = 32 << 10;
   // A shorter stretch is cheaper to copy along with its neighbours than to read on its own.
   static constexpr uint64_t kShortestStretch = 64 << 10;
+  static constexpr size_t kMostRunsWithEdges = 16;
 
   // `spans` must outlive the plan.
   Plan(std::span<const Span> spans, Order order);
@@ -101,6 +104,7 @@ class Plan {
 
   std::span<const Span> spans_;
   std::vector<Run> runs_;
+  std::vector<size_t> runs_by_source_;
   size_t run_ = 0;
   size_t unopened_span_ = 0;
   std::priority_queue<Cursor, std::vector<Cursor>, std::greater<>> cursors_;

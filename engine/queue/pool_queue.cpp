@@ -16,10 +16,13 @@ class PoolQueue final : public ReadQueue {
   PoolQueue(uint32_t threads, Doorbell& doorbell)
       : capacity_(threads),
         completed_(doorbell),
-        threads_(threads, [this](Request& request) { read(request); }) {}
+        threads_("weightlift-read", threads, [this](Request& request) { read(request); }) {}
 
   size_t capacity() const override { return capacity_; }
-  void submit(Request& request) override { threads_.post(request); }
+  void submit(Request& request) override {
+    threads_.add(request);
+    threads_.wake();
+  }
   Fifo<Request> reap() override { return completed_.take(); }
   bool release_if_idle() override { return threads_.release_if_idle(); }
 

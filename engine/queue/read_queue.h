@@ -24,7 +24,7 @@ struct Request : Linked<Request> {
   int fd = -1;
   uint64_t device = 0;  // The storage that it waits for.
   bool direct = false;
-  bool blocks_to_start = false;  // Submitting may block (FUSE), so io_uring must hand it to a worker.
+  bool blocks_to_start = false;  // Submitting may block (FUSE, ZFS), so io_uring must hand it to a worker.
   uint64_t offset = 0;
   std::byte* address = nullptr;
   uint32_t length = 0;

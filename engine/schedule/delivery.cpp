@@ -57,11 +57,15 @@ Result<void> show(const StagedChunk& staged, Observer& observer) {
 
 }  // namespace
 
-Result<void> CopyTask::work() {
+void copy_to_memory(const StagedChunk& staged) {
   for (const Piece& piece : staged.chunk->pieces) {
     std::byte* memory = staged.batch->spans[piece.span].memory;
     if (memory != nullptr) pack(staged, piece, memory + piece.begin);
   }
+}
+
+Result<void> CopyTask::work() {
+  copy_to_memory(staged);
   return {};
 }
 

@@ -21,6 +21,8 @@ struct StagedChunk {
 };
 
 // Copies the pieces of a staged chunk that are bound for memory.
+void copy_to_memory(const StagedChunk& staged);
+
 struct CopyTask final : Task {
   Result<void> work() override;
 

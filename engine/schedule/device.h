@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/priority.h"
 #include "schedule/limits.h"
+#include "schedule/own_staging.h"
 #include "schedule/shared_ring.h"
 #include "schedule/transfer.h"
 
@@ -27,12 +28,16 @@ class Turn : public Linked<Turn> {
   struct Demand {
     Need need = Need::Cut;
     bool on_ring = false;
-    size_t slots_held = 0;  // By the job.
+    Streams::Choice stream{};  // Its file is null unless the read is streamed.
+    bool continues = false;    // Its handle has just read the bytes before, so it goes ahead of the line.
+    StagingPool* own_pool = nullptr;  // Where the slot comes from, if not from the pool that devices share.
+    size_t slots_held = 0;            // By the job, of that kind.
   };
 
   Turn(Job& job, Priority priority) : job_(job), priority_(priority) {}
 
   Job& job() const { return job_; }
+  const Demand& demand() const { return demand_; }
   Need need() const { return demand_.need; }
   // Gives up its place, if it has one.
   void leave();
@@ -47,8 +52,8 @@ class Turn : public Linked<Turn> {
   uint64_t number_ = 0;  // Orders the turns of different lines.
 };
 
-// One filesystem or block device, and all the flow control for it: which queue a read goes to, how large it
-// is, how many are in flight, and whose turn is next. Devices share no limit but the staging memory, so one
+// One filesystem or block device, and all the flow control for it: whose turn is next, and whether it can
+// start within the numbers that its Tuner has learned. Devices share no limit but the staging memory, so one
 // that stalls holds up no other.
 //
 // A read is handed to a queue only when it can start. All others are still with their jobs, where a higher
@@ -64,10 +69,15 @@ class Device {
     std::unique_ptr<Helpers> helpers;
     std::shared_ptr<StagingPool> staging;
   };
-  Device(const Limits& limits, const Clock& clock, Parts parts)
-      : limits_(limits), clock_(clock), parts_(std::move(parts)) {}
+  Device(const Limits& limits, Platform& platform, Parts parts)
+      : limits_(limits), clock_(platform), parts_(std::move(parts)), own_staging_(limits_, platform) {}
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device() = default;
 
   const Limits& limits() const { return limits_; }
+  Tuner& tuner() { return tuner_; }
+  OwnStaging& own_staging() { return own_staging_; }
   // For tasks that wait for this device.
   Helpers& helpers() const { return *parts_.helpers; }
 
@@ -81,15 +91,19 @@ class Device {
   void prefault_started(Priority priority) { ++tiers_[priority].prefaults; }
   void prefault_ended(Priority priority) { --tiers_[priority].prefaults; }
 
-  // Whether a load that is reading `staged_bytes` into slots may start another such read.
-  bool may_stage_more(uint64_t staged_bytes) const { return staged_bytes < limits_.staged_bytes_in_flight; }
+  // Whether the device has a stream to spare, and a handle for it.
+  bool may_stream(Streams::Choice choice) const {
+    return streams_.in_flight() < tuner_.streams() && streams_.has_free_handle(choice);
+  }
+
   // Gives the transfer a slot. Only in a turn for one. End the claim when its read is complete, or dropped.
-  void claim_slot(Transfer& transfer, bool for_callbacks);
+  void claim_slot(Transfer& transfer, StagingPool* own_pool, bool for_callbacks);
   void end_claim(Transfer& transfer) { claims_.remove(transfer.claim()); }
 
   // Only in a turn for that read. It counts as in flight until read_ended(), even while it is paused.
+  // If it is streamed, and gets another handle than number 0, that takes the place of its descriptor.
   void start_read(Transfer& transfer);
-  void read_ended(const Transfer& transfer);
+  void read_ended(Transfer& transfer);
   Fifo<Request> reap_pool() const;
 
   void pause(Transfer& transfer);
@@ -106,35 +120,42 @@ class Device {
   // When the device counts as stalled, unless its oldest claim ends before.
   Time stall_time() const { return has_claims() ? claims_.front()->since + kStallTime : kNever; }
 
-  // Ends threads that have had no work since the last call. Returns whether any remain.
-  bool release_if_idle() const;
+  // Gives back the threads and the memory that haven't been used since the last call. Returns whether any
+  // remain.
+  bool release_if_idle();
 
  private:
   // The jobs of one priority.
   struct Tier {
-    Fifo<Turn>& line(Need need) { return lines[static_cast<size_t>(need)]; }
-    const Fifo<Turn>& line(Need need) const { return lines[static_cast<size_t>(need)]; }
+    Fifo<Turn>& line(const Turn::Demand& demand) {
+      return lines[2 * static_cast<size_t>(demand.need) + (demand.stream.file != nullptr ? 1 : 0)];
+    }
 
-    std::array<Fifo<Turn>, static_cast<size_t>(Need::CallbackSlot) + 1> lines;
+    // Two for each need. The second is for streamed reads, so that none which waits holds up a deep one.
+    std::array<Fifo<Turn>, 2 * (static_cast<size_t>(Need::CallbackSlot) + 1)> lines;
     size_t prefaults = 0;
   };
 
   Turn* choose(const Tier& tier) const;
-  Turn* first_that_can_go(const Tier& tier, Need need) const;
+  Turn* first_that_can_go(const Fifo<Turn>& line) const;
+  bool may_read(const Turn& turn) const;
   bool has_room(bool on_ring) const;
   bool may_have_slot(const Turn::Demand& demand) const;
 
   Limits limits_;
   const Clock& clock_;
   Parts parts_;
+  Tuner tuner_{limits_};
+  OwnStaging own_staging_;
+  Streams streams_;
 
   ByPriority<Tier> tiers_;
-  uint64_t next_number_ = 0;
+  uint64_t last_number_ = 0;
 
   uint32_t reads_in_flight_ = 0;  // With the copies, and with those that are paused.
   uint32_t reads_on_pool_ = 0;
   uint32_t copies_in_flight_ = 0;
-  uint64_t bytes_in_flight_ = 0;  // Without the copies.
+  uint64_t bytes_in_flight_ = 0;  // Without the copies and the streams.
   Fifo<Claim> claims_;            // The oldest first.
 
   Fifo<Transfer> paused_;

@@ -14,8 +14,10 @@ Device& DeviceSet::find(uint64_t id) {
     if (entry.id == id) return *entry.device;
   }
   Device::Parts parts{.ring = ring_,
-                      .pool = platform_.has_pools() ? platform_.make_pool(limits_.threads) : nullptr,
-                      .helpers = platform_.make_helpers(limits_.threads, events_),
+                      .pool = platform_.has_pools()
+                                  ? platform_.make_pool(std::max(limits_.threads, limits_.distant_threads))
+                                  : nullptr,
+                      .helpers = platform_.make_helpers("weightlift-file", limits_.threads, events_),
                       .staging = shared_pool_};
   devices_.push_back({id, std::make_unique<Device>(limits_, platform_, std::move(parts))});
   return *devices_.back().device;
@@ -82,7 +84,7 @@ Time DeviceSet::deadline() const {
 
 bool DeviceSet::release_if_idle() {
   bool holds_any = shared_pool_->release_if_idle() || !stalled_pools_.empty();
-  for_each([&](const Device& device) { holds_any |= device.release_if_idle(); });
+  for_each([&](Device& device) { holds_any |= device.release_if_idle(); });
   return holds_any;
 }
 

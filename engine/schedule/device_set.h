@@ -12,8 +12,8 @@ namespace weightlift::detail {
 // An engine's devices, and the staging memory that they share.
 //
 // A slot can't be taken back from a read, so a device that stalls keeps its slots. If another device then
-// needs some, the stalled one is left with the pool, and the rest move to a new one. That is the only time
-// that an engine has more staging memory than its limits say.
+// needs some, the stalled one is left with the pool, and the rest move to a new one. A device may also
+// have staging memory of its own: see OwnStaging.
 class DeviceSet {
  public:
   // `ring` may be null.

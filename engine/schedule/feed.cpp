@@ -1,5 +1,6 @@
 #include "schedule/feed.h"
 
+#include <algorithm>
 #include <cassert>
 #include <utility>
 
@@ -11,33 +12,59 @@ namespace {
 // How many cached chunks may wait. With the default sizes that is 8 GiB of the file or more, and 2 MB of
 // transfers.
 constexpr size_t kMostCached = 4096;
+// How many chunks may wait in streams. That is 4 GiB of the file or more.
+constexpr size_t kMostFollowing = 1024;
 
 }  // namespace
 
-Feed::Feed(Job& job, const Batch& batch, std::span<Source> sources, const LoadOptions& options)
+Feed::Feed(Job& job, const Batch& batch, std::span<Source> sources, const LoadOptions& options,
+           const StagingLoan& loan)
     : job_(job),
       sources_(sources),
-      observed_(options.observer != nullptr),
+      keeps_order_(options.observer != nullptr || options.order == Order::Given),
+      priority_(options.priority),
+      loan_(loan),
       plan_(batch.spans, options.order) {}
 
 Source* Feed::source_to_cut() const {
-  if (plan_.done()) return nullptr;
+  if (plan_.done() || cached_.size() >= kMostCached || following_.size() >= kMostFollowing) return nullptr;
   Source& source = sources_[plan_.next_source()];
-  return planned_.size() < source.device().limits().lookahead() && cached_.size() < kMostCached ? &source
-                                                                                                : nullptr;
+  // A stream that can't be split needs only its next chunk.
+  const bool in_one_stream =
+      last_in_stream_ != nullptr && last_in_stream_ == planned_.back() && last_in_stream_->link().waits;
+  return planned_.size() < (in_one_stream ? 2 : source.device().limits().lookahead()) ? &source : nullptr;
+}
+
+ChunkSizes Feed::sizes_for(Source& source) const {
+  const Limits& limits = source.device().limits();
+  const Tuner& tuner = source.device().tuner();
+  ChunkSizes sizes{.most = limits.chunk_bytes};
+  // Cached chunks stay small, so that every core gets some. A mount is slow, so there a cancel would wait
+  // long.
+  if (!last_was_cached_)
+    sizes.streamed =
+        source.file().storage.is_fuse ? limits.streamed_chunk_bytes / 4 : limits.streamed_chunk_bytes;
+
+  if (tuner.wants_large_requests(priority_) && !source.needs_order()) {
+    // What a sink lends is worth more than large requests, unless it is too little to fill the pipe.
+    if ((!loan_.active() || tuner.has_long_pipe()) && source.reserve_large_slots())
+      sizes.most = limits.large_chunk_bytes;
+  } else if (priority_ == Priority::Low && limits.low_chunk_bytes != 0) {
+    sizes.most = std::min(sizes.most, align_up(limits.low_chunk_bytes, source.routes().block));
+  }
+  return sizes;
 }
 
 Transfer* Feed::cut() {
   Source& source = sources_[plan_.next_source()];
   const Limits& limits = source.device().limits();
-  // Small staged chunks are still in the CPU's cache when they are copied. That doesn't pay in an observed
-  // load, whose pace the observer sets, and two threads that copy into one new huge page both zero it.
-  Chunk chunk =
-      plan_.next(source.routes(), {limits.chunk_bytes, observed_ ? UINT64_MAX : limits.staged_chunk_bytes});
+  const Routes routes = source.routes_for_next_chunk();
+  Chunk chunk = plan_.next(routes, sizes_for(source));
   const bool cached = !chunk.edge && source.is_cached(chunk);
+  if (!chunk.edge) last_was_cached_ = cached;
   if (cached) {
     chunk.route = Route::Buffered;
-    plan_.route(chunk, source.routes());
+    plan_.route(chunk, routes);
   }
   if (plan_.done()) {
     for (Source& each : sources_) each.close_probe();
@@ -47,8 +74,80 @@ Transfer* Feed::cut() {
   const bool waits_apart = cached && chunk.address != nullptr && limits.depth > 1;
   if (waits_apart && join_last_copy(chunk, limits)) return nullptr;
   auto* transfer = new Transfer(job_, std::move(chunk), next_sequence_++, cached);
-  (waits_apart ? cached_ : planned_).push(*transfer);
+  // A device that only tries streams may soon go back, so little is cut for it meanwhile.
+  const bool may_split = !keeps_order_ && routes.direct == source.routes().direct;
+  transfer->link().waits_apart = join_stream(*transfer, source) && may_split;
+  (waits_apart ? cached_ : transfer->link().waits_apart ? following_ : planned_).push(*transfer);
   return transfer;
+}
+
+// Returns whether the transfer now waits for the one before.
+bool Feed::join_stream(Transfer& transfer, const Source& source) {
+  const Chunk& chunk = transfer.chunk();
+  const bool streams =
+      !transfer.cached() && (source.needs_order() || (chunk.route == Route::Buffered && !chunk.edge));
+  Transfer* last = std::exchange(last_in_stream_, streams ? &transfer : nullptr);
+  if (!streams || last == nullptr || last->chunk().source != chunk.source ||
+      chunk.wanted_begin < last->chunk().wanted_begin ||
+      chunk.wanted_begin > last->chunk().wanted_end + Plan::kWidestGap) {
+    return false;
+  }
+  last->link().successor = &transfer;
+  transfer.link() = {.has_predecessor = true, .waits = true};
+  return true;
+}
+
+void Feed::on_complete(Transfer& transfer) {
+  if (&transfer == last_in_stream_) last_in_stream_ = nullptr;
+  Transfer* successor = transfer.link().successor;
+  if (successor == nullptr) return;
+  successor->link().waits = false;
+  if (!std::exchange(successor->link().waits_apart, false)) return;
+  following_.remove(*successor);
+  planned_.push_front(*successor);
+}
+
+// Makes the second half of the longest stream one of its own, if the device could start that now.
+void Feed::split_longest_stream() {
+  const auto may_start = [this](const Transfer& transfer) {
+    const Source& source = sources_[transfer.chunk().source];
+    return source.device().may_stream(source.stream_choice());
+  };
+  if (following_.empty() || !may_start(*following_.front())) return;
+  Transfer* longest = nullptr;
+  uint64_t most_bytes = 0;
+  for (Transfer* first = following_.front(); first != nullptr;) {
+    Transfer* last = first;
+    while (last->link().successor != nullptr && last->link().successor->link().waits_apart)
+      last = last->link().successor;
+    const uint64_t bytes = last->chunk().wanted_end - first->chunk().wanted_begin;
+    if (last != first && bytes > most_bytes && may_start(*first)) {
+      longest = first;
+      most_bytes = bytes;
+    }
+    first = Fifo<Transfer>::after(*last);
+  }
+  // A part of fewer than four chunks isn't worth a seek.
+  if (longest == nullptr || most_bytes < 8 * sources_[longest->chunk().source].device().limits().chunk_bytes)
+    return;
+
+  const uint64_t middle = longest->chunk().wanted_begin + most_bytes / 2;
+  Transfer* end_of_first = longest;
+  for (Transfer* next = longest->link().successor; next->chunk().wanted_end <= middle;
+       next = next->link().successor)
+    end_of_first = next;
+  Transfer& second = *std::exchange(end_of_first->link().successor, nullptr);
+  second.link() = {.successor = second.link().successor};
+  following_.remove(second);
+  planned_.push(second);
+}
+
+Task& Feed::start_prefault(Transfer& transfer, const Prefault& prefault, Priority priority) {
+  if (&transfer == cached_.back()) {  // The copies that wait apart are all ready.
+    cached_.remove(transfer);
+    planned_.push(transfer);
+  }
+  return transfer.start_prefault(prefault, priority);
 }
 
 // Once every thread has copies waiting, joining them makes a cached load about 5% faster.
@@ -69,8 +168,10 @@ Transfer* Feed::next_read() {
     if (!rerouted(*retry).needs_slot()) return retry;
   }
   if (!retries_.empty()) return retries_.front();
+  if (planned_.empty() && source_to_cut() == nullptr) split_longest_stream();
   Transfer* first = planned_.front();
-  return first != nullptr && first->state() == Transfer::State::Waiting ? &rerouted(*first) : nullptr;
+  const bool is_due = first != nullptr && first->state() == Transfer::State::Waiting && !first->link().waits;
+  return is_due ? &rerouted(*first) : nullptr;
 }
 
 Transfer& Feed::rerouted(Transfer& transfer) {
@@ -97,8 +198,10 @@ void Feed::put_back(Transfer& transfer) {
 Transfer* Feed::drop_one() {
   if (Transfer* transfer = cached_.pop()) return transfer;
   if (Transfer* transfer = retries_.pop()) return transfer;
-  const bool may_drop = !planned_.empty() && planned_.front()->state() == Transfer::State::Waiting;
-  return may_drop ? planned_.pop() : nullptr;
+  for (Fifo<Transfer>* list : {&planned_, &following_}) {
+    if (!list->empty() && list->front()->state() == Transfer::State::Waiting) return list->pop();
+  }
+  return nullptr;
 }
 
 }  // namespace weightlift::detail

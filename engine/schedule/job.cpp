@@ -6,6 +6,12 @@
 #include <utility>
 
 namespace weightlift::detail {
+namespace {
+
+// So few bytes are copied sooner than a helper can be woken.
+constexpr uint64_t kLargestCopyOnTheSpot = 32 << 10;
+
+}  // namespace
 
 Result<void> Job::check(const LoadOptions& options) {
   const auto within = [](auto value, auto first, auto last) { return first <= value && value <= last; };
@@ -47,9 +53,10 @@ Job::Job(const std::vector<Read>& reads, Batch batch, ForkGuard fork_guard, Load
       fork_guard_(std::move(fork_guard)),
       arrivals_(batch_),
       dma_bufs_(batch_),
-      sinks_(batch_, options_.observer, services.events),
+      sinks_(batch_, options_.observer, services.events, outcome_.ledger()),
       loan_(services.lent) {
   change_.job = this;
+  outcome_.ledger().open(batch_, options_.tracer);
 }
 
 Result<void> Job::set_up() {
@@ -79,7 +86,7 @@ void Job::choose_queues() {
     if (!services_.why_no_ring.empty()) outcome_.note(FMT_COMPILE("{}"), services_.why_no_ring);
   } else if (services_.platform.has_pools()) {
     for (Source& source : sources_) {
-      if (!source.file().is_fuse) continue;
+      if (!source.file().storage.is_fuse) continue;
       source.leave_ring();
       if (!outcome_.uses_pool()) continue;
       outcome_.note(
@@ -140,7 +147,8 @@ void Job::on_admitted() {
 }
 
 Result<void> Job::attach_to_devices() {
-  for (Source& source : sources_) source.attach(services_.devices.find(source.file().device));
+  for (Source& source : sources_)
+    source.attach(services_.devices.find(source.file().device), services_.platform);
   return {};
 }
 
@@ -227,16 +235,25 @@ bool Job::send(Task* task, Helpers& helpers) {
   task->done = {Event::Kind::JobTaskDone, *this};
   task_ = task;
   task_helpers_ = &helpers;
+  if (const std::optional<Work> work = work_of_task()) task_since_ = outcome_.ledger().begin(*work);
   helpers.post(*task);
   return true;
 }
 
+// What the task that is out counts as. A sync counts as waiting, and each chunk's callbacks count apart.
+std::optional<Work> Job::work_of_task() const {
+  if (state_ == State::Preparing || state_ == State::Tidying) return Work::Storage;
+  if (state_ == State::Beginning || state_ == State::Finishing) return Work::Sink;
+  return std::nullopt;
+}
+
 void Job::on_task_done() {
+  if (const std::optional<Work> work = work_of_task()) outcome_.ledger().end(*work, task_since_, nullptr);
   outcome_.fail_unless(std::exchange(task_, nullptr)->outcome);
   if (task_helpers_ == &services_.sync_threads) {
     arrivals_.complete(dma_bufs_.sync_done());
   } else if (state_ == State::Preparing) {
-    sources_[next_source_++].prepared();
+    sources_[next_source_].prepared();
   } else if (state_ == State::Beginning && !outcome_.failed() && sinks_.lent().data != nullptr) {
     outcome_.fail_unless(without_throwing([this]() -> Result<void> {
       loan_.accept(sinks_.lent(), services_.limits.chunk_bytes, outcome_);
@@ -254,14 +271,19 @@ bool Job::take_turn(Need need) {
 void Job::on_read(Transfer& transfer) {
   assert(state_ == State::Reading);
   if (!reader_->on_read(transfer)) return;
-  const auto& pieces = transfer.chunk().pieces;
-  const auto to_memory = [&](const Piece& piece) { return batch_.spans[piece.span].memory != nullptr; };
-  if (transfer.chunk().address == nullptr && std::any_of(pieces.begin(), pieces.end(), to_memory)) {
-    copying_.push(transfer);
-    services_.copiers.post(transfer.start_copy(batch_, options_.priority));
-  } else {
-    on_in_memory(transfer);
+  uint64_t to_copy = 0;
+  for (const Piece& piece : transfer.chunk().pieces)
+    to_copy += batch_.spans[piece.span].memory != nullptr ? piece.end - piece.begin : 0;
+  if (transfer.chunk().address == nullptr && to_copy > 0) {
+    outcome_.ledger().begin(Work::Copy, transfer);
+    if (to_copy > kLargestCopyOnTheSpot) {
+      copying_.push(transfer);
+      return services_.copiers.post(transfer.start_copy(batch_, options_.priority));
+    }
+    copy_to_memory({&batch_, &transfer.chunk(), transfer.slot().data});
+    outcome_.ledger().end(Work::Copy, transfer);
   }
+  on_in_memory(transfer);
 }
 
 void Job::on_transfer_returned(Transfer& transfer) {
@@ -269,9 +291,11 @@ void Job::on_transfer_returned(Transfer& transfer) {
   if (transfer.state() == Transfer::State::Prefaulting) return reader_->on_prefaulted(transfer);
   if (transfer.state() == Transfer::State::Copying) {
     copying_.remove(transfer);
+    outcome_.ledger().end(Work::Copy, transfer);
     return on_in_memory(transfer);
   }
   assert(transfer.state() == Transfer::State::InCallbacks);
+  outcome_.ledger().end(Work::Sink, transfer);
   outcome_.fail_unless(transfer.handover_outcome());
   if (transfer.handover_outcome()) credit(transfer, /*sinks=*/true);
   reader_->retire(transfer);
@@ -292,7 +316,7 @@ void Job::credit(const Transfer& transfer, bool sinks) {
   for (const Piece& piece : transfer.chunk().pieces) {
     const Span& span = batch_.spans[piece.span];
     if ((span.sink != nullptr) != sinks) continue;
-    outcome_.delivered(transfer.chunk().route, piece.end - piece.begin);
+    outcome_.ledger().delivered(transfer.chunk(), piece, sources_[span.source].routes());
     arrivals_.add(piece);
     if (span.dma_buf) dma_bufs_.add_bytes(*span.dma_buf, piece.end - piece.begin);
   }
@@ -302,7 +326,13 @@ void Job::end() {
   assert(state_ == State::Ended && (outcome_.failed() || reader_->done()));
   services_.gate.leave(*ticket_);
   fork_guard_.show_the_rest();
-  status_.end(outcome_.conclude());
+  const auto most_bytes =
+      std::max_element(batch_.files.begin(), batch_.files.end(),
+                       [](const BatchFile& a, const BatchFile& b) { return a.bytes < b.bytes; });
+  if (outcome_.failed() || most_bytes == batch_.files.end())
+    return status_.end(outcome_.conclude(nullptr, nullptr));
+  const Source& source = sources_[static_cast<size_t>(most_bytes - batch_.files.begin())];
+  status_.end(outcome_.conclude(&source.file().storage, &source.device().tuner()));
 }
 
 }  // namespace weightlift::detail

@@ -42,7 +42,7 @@ class Job : public Linked<Job> {
   enum class State {
     New,        // The scheduler has yet to hear of it.
     Gated,      // Waiting for its fences and dma-bufs.
-    Preparing,  // Opening cache probes, and checking direct reads.
+    Preparing,  // Each of its sources in turn: see Source::prepare().
     Acquiring,  // Starting CPU access to its dma-bufs.
     Beginning,  // Beginning its sinks.
     Reading,
@@ -101,6 +101,7 @@ class Job : public Linked<Job> {
   bool step_reading();
   void drop_deliveries();
   bool send(Task* task, Helpers& helpers);
+  std::optional<Work> work_of_task() const;
   void on_task_done();
 
   void on_transfer_returned(Transfer& transfer);
@@ -128,6 +129,7 @@ class Job : public Linked<Job> {
   Fifo<Transfer> copying_;
   Task* task_ = nullptr;  // The one that is out, if any, and who has it.
   Helpers* task_helpers_ = nullptr;
+  Time task_since_;
   size_t next_source_ = 0;  // In a state that visits each source.
 };
 

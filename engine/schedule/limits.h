@@ -6,8 +6,8 @@
 
 namespace weightlift::detail {
 
-// Every number that bounds the engine's work. api/settings.cpp derives them from the caller's Options, and a
-// Device applies them.
+// Every number that bounds the engine's work. api/settings.cpp derives them from the caller's Options, a
+// device's Tuner chooses within them, and the Device applies its choices.
 struct Limits {
   // How many chunks are cut and faulted in ahead of their reads. Several for each core, so that a thread
   // finds its next chunk waiting.
@@ -19,11 +19,20 @@ struct Limits {
   uint32_t depth = 0;    // Reads in flight on one device, with its copies from the page cache.
   uint32_t threads = 0;  // In any one pool.
   size_t staging_bytes = 0;
-  uint32_t cores = 1;                     // How many threads are worth giving work that never blocks.
-  uint64_t bytes_in_flight = UINT64_MAX;  // No read starts while its device is reading this many.
-  uint64_t staged_chunk_bytes = UINT64_MAX;
+  uint32_t cores = 1;                            // How many threads are worth giving work that never blocks.
+  uint64_t bytes_in_flight = UINT64_MAX;         // No read starts while its device is reading this many.
   uint64_t staged_bytes_in_flight = UINT64_MAX;  // For each load.
   uint64_t joined_copy_bytes = 0;                // Cached chunks may be joined up to this size.
+
+  // How far a device may depart from those. Each is 0 if the caller has given the number.
+  uint64_t most_bytes_in_flight = 0;
+  uint64_t low_bytes_in_flight = 0;  // The fewest for loads of Priority::Low.
+  uint64_t low_chunk_bytes = 0;
+  size_t large_chunk_bytes = 0;
+  uint64_t streamed_chunk_bytes = 0;
+  uint32_t distant_threads = 0;  // In the pool of storage that is slow to answer.
+  size_t small_slot_bytes = 0;
+  size_t most_large_staging_bytes = 0;
 };
 
 // Whether a load, or a device, that holds `held` staging slots may take one of the `free` ones. It stops at

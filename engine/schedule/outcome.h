@@ -4,9 +4,8 @@
 
 #include <weightlift/report.h>
 
-#include "base/clock.h"
 #include "base/errors.h"
-#include "plan/plan.h"
+#include "schedule/ledger.h"
 
 namespace weightlift::detail {
 
@@ -14,9 +13,7 @@ namespace weightlift::detail {
 class Outcome {
  public:
   // The job's time counts from now.
-  explicit Outcome(const Clock& clock) : clock_(clock), submitted_(clock.now()) {
-    report_.queue = Queue::Uring;
-  }
+  explicit Outcome(const Clock& clock) : ledger_(clock) { report_.queue = Queue::Uring; }
 
   bool failed() const { return !result_.ok(); }
   const Result<void>& result() const { return result_; }
@@ -39,27 +36,21 @@ class Outcome {
   // Records that some of the job's reads go to the pread pool. True the first time.
   bool uses_pool() { return std::exchange(report_.queue, Queue::Pool) != Queue::Pool; }
 
-  void read_started(const Chunk& chunk);
-  void read_ended(const Chunk& chunk, uint64_t bytes_read);
-  void delivered(Route route, uint64_t bytes);
+  Ledger& ledger() { return ledger_; }
 
-  // Call it once, last.
-  Result<Report> conclude();
+  // Call it once, last. `storage` and `tuner` are those of the file with the most bytes, or null.
+  Result<Report> conclude(const Storage* storage, const Tuner* tuner) {
+    if (failed()) return result_.error();
+    return without_throwing([&]() -> Result<Report> {
+      ledger_.write_into(report_, storage, tuner);
+      return std::move(report_);
+    });
+  }
 
  private:
-  // Measures how long at least one of some overlapping reads was in flight.
-  struct BusyTime {
-    size_t reads = 0;
-    Time since;
-    double seconds = 0;
-  };
-
-  const Clock& clock_;
-  Time submitted_;
   Result<void> result_;
   Report report_;
-  BusyTime edges_;
-  BusyTime blocks_;
+  Ledger ledger_;
 };
 
 }  // namespace weightlift::detail

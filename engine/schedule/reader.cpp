@@ -3,28 +3,21 @@
 #include <cassert>
 #include <cerrno>
 
-#include "memory/prefault.h"
-
 namespace weightlift::detail {
 namespace {
 
-// Fewer bytes fault faster than a helper can be woken.
-constexpr uint64_t kShortestPrefault = 256 << 10;
 // How many chunks one turn may cut, so that it never keeps the scheduler long. Each read that starts brings
 // another turn, so the cutting still gets far ahead of the copies of cached chunks.
 constexpr int kMostCutsAtOnce = 16;
-
-bool needs_prefault(const Chunk& chunk, Cache cache) {
-  // Only Cache::Auto may call mincore, which some sandboxes kill for.
-  return chunk.route == Route::InPlace && chunk.length >= kShortestPrefault &&
-         (cache != Cache::Auto || !is_resident(chunk.address + chunk.length / 2));
-}
+// A stream keeps its handle for so many chunks in a row, and then lets the other loads have their turns.
+constexpr uint64_t kChunksInAStreamsTurn = 16;
 
 }  // namespace
 
 Reader::Reader(const Parts& parts)
     : parts_(parts),
-      feed_(parts.job, parts.batch, parts.sources, parts.options),
+      feed_(parts.job, parts.batch, parts.sources, parts.options, parts.loan),
+      prefaults_(parts.batch, parts.options.cache),
       cut_turn_(parts.job, parts.options.priority),
       copy_turn_(parts.job, parts.options.priority),
       read_turn_(parts.job, parts.options.priority) {}
@@ -55,22 +48,44 @@ void Reader::line_up_for_reads() {
 
 // Where only the job's own transfers hold this one back, it stays out of the line until one of them returns.
 void Reader::line_up_for_drive(const Transfer& transfer) {
-  const Source& source = source_of(transfer);
-  Device& device = source.device();
-  Need need = Need::Read;
-  if (transfer.needs_slot()) {
-    if (!device.may_stage_more(staged_bytes_in_flight_)) return read_turn_.leave();
-    if (parts_.loan.active()) {
-      if (!parts_.loan.has_slot(transfer.chunk().route != Route::Buffered)) return read_turn_.leave();
-    } else {
-      // An observer keeps later chunks waiting for earlier ones. If those were on a device that stalls, the
-      // later ones would hold another device's slots for good.
-      if (parts_.options.observer != nullptr && claims_ > 0 && last_claimer_ != &device)
-        return read_turn_.leave();
-      need = has_callbacks() ? Need::CallbackSlot : Need::MemorySlot;
-    }
+  Source& source = source_of(transfer);
+  Turn::Demand demand{Need::Read, source.on_ring()};
+  const StreamLink& link = transfer.link();
+  if (!transfer.cached() && (source.needs_order() || link.has_predecessor || link.successor != nullptr)) {
+    demand.stream = source.stream_choice();
+    demand.continues =
+        source.needs_order() && link.has_predecessor && transfer.sequence() % kChunksInAStreamsTurn != 0;
   }
-  device.line_up(read_turn_, {need, source.on_ring(), slots_held_});
+  if (transfer.needs_slot() && !ask_for_slot(transfer, demand)) return read_turn_.leave();
+  source.device().line_up(read_turn_, demand);
+}
+
+// Adds the slot that the transfer needs to `demand`. False if the job has all that it may have for now.
+bool Reader::ask_for_slot(const Transfer& transfer, Turn::Demand& demand) {
+  Source& source = source_of(transfer);
+  Device& device = source.device();
+  const uint64_t most_in_flight = device.tuner().staged_bytes_in_flight();
+  if (staged_bytes_in_flight_ >= most_in_flight || parts_.loan.on_trial()) return false;
+  const uint64_t length = transfer.chunk().length;
+  const bool is_large = length > device.limits().chunk_bytes;
+  if (parts_.loan.active() && !is_large)
+    return parts_.loan.has_slot(transfer.chunk().route != Route::Buffered);
+
+  // An observer keeps later chunks waiting for earlier ones. If those were on a device that stalls, the later
+  // ones would hold another device's slots for good.
+  if (parts_.options.observer != nullptr && claims_ > 0 && last_claimer_ != &device) return false;
+  demand.need = has_callbacks() ? Need::CallbackSlot : Need::MemorySlot;
+  demand.own_pool = source.own_pool_for(length);
+  demand.slots_held = slots_held(demand.own_pool);
+  // There may be many large slots, and a slow sink would fill them all for nothing.
+  return !is_large || demand.slots_held * device.limits().large_chunk_bytes / 2 < most_in_flight;
+}
+
+// `pool` is null for the one that devices share.
+size_t& Reader::slots_held(const StagingPool* pool) {
+  const size_t usual = parts_.sources.front().device().limits().chunk_bytes;
+  const size_t bytes = pool != nullptr ? pool->slot_bytes() : usual;
+  return slots_held_[bytes < usual ? 0 : bytes == usual ? 1 : 2];
 }
 
 void Reader::take_turn(Need need) {
@@ -80,20 +95,20 @@ void Reader::take_turn(Need need) {
       cut_ahead();
       return {};
     }));
-    return line_up_for_reads();
+    return feed_.is_cutting_a_stream() ? line_up() : line_up_for_reads();
   }
   Transfer& transfer = need == Need::Copy ? *feed_.next_copy() : *next_read_;
   feed_.take(transfer);
   if (need == Need::MemorySlot || need == Need::CallbackSlot) {
     Device& device = source_of(transfer).device();
-    device.claim_slot(transfer, has_callbacks());
+    device.claim_slot(transfer, read_turn_.demand().own_pool, has_callbacks());
     last_claimer_ = &device;
-    ++slots_held_;
+    ++slots_held(transfer.slot().pool);
     ++claims_;
   } else if (transfer.needs_slot()) {
     transfer.exchange_slot(parts_.loan.take(transfer.chunk().route != Route::Buffered));
   }
-  start(transfer);
+  start(transfer, need == Need::Copy ? Streams::Choice() : read_turn_.demand().stream);
   line_up();
 }
 
@@ -108,32 +123,36 @@ void Reader::cut_ahead() {
     Transfer* transfer = feed_.cut();
     if (transfer == nullptr) continue;
     ++transfers_;
-    if (!needs_prefault(transfer->chunk(), parts_.options.cache)) continue;
+    const std::optional<Prefault> prefault = prefaults_.choose(transfer->chunk());
+    if (!prefault) continue;
     device.prefault_started(priority);
-    parts_.copiers.post(transfer->start_prefault(priority));
+    parts_.outcome.ledger().begin(Work::Fault, *transfer);
+    parts_.copiers.post(feed_.start_prefault(*transfer, *prefault, priority));
   }
 }
 
 void Reader::on_prefaulted(Transfer& transfer) {
   transfer.enter(Transfer::State::Waiting);
+  parts_.outcome.ledger().prefaulted(transfer);
   source_of(transfer).device().prefault_ended(parts_.options.priority);
 }
 
-void Reader::start(Transfer& transfer) {
+void Reader::start(Transfer& transfer, Streams::Choice stream) {
   const Source& source = source_of(transfer);
   transfer.start_read(source.on_ring());
   transfer.fd = source.fd(transfer.direct);
   transfer.device = source.file().device;
-  transfer.blocks_to_start = source.file().may_be_fuse;
+  transfer.blocks_to_start = source.file().storage.blocks_to_start;
+  transfer.flight().stream = stream;
   if (transfer.chunk().route == Route::Staged) staged_bytes_in_flight_ += transfer.length;
-  parts_.outcome.read_started(transfer.chunk());
+  parts_.outcome.ledger().read_started(transfer);
   source.device().start_read(transfer);
 }
 
 bool Reader::on_read(Transfer& transfer) {
   using Verdict = Transfer::Verdict;
   Source& source = source_of(transfer);
-  parts_.outcome.read_ended(transfer.chunk(), static_cast<uint64_t>(std::max(transfer.result, 0)));
+  parts_.outcome.ledger().read_ended(transfer, /*reached_kernel=*/true);
   if (transfer.result > 0 && transfer.direct && parts_.loan.owns(transfer.slot())) parts_.loan.pass_trial();
 
   const Verdict verdict =
@@ -146,6 +165,7 @@ bool Reader::on_read(Transfer& transfer) {
   if (verdict == Verdict::Complete) {
     transfer.enter(Transfer::State::Read);
     end_claim(transfer);
+    feed_.on_complete(transfer);
     return true;
   }
   if (verdict == Verdict::StepDown) {
@@ -157,7 +177,7 @@ bool Reader::on_read(Transfer& transfer) {
 }
 
 void Reader::on_refused(Transfer& transfer, int error) {
-  parts_.outcome.read_ended(transfer.chunk(), 0);
+  parts_.outcome.ledger().read_ended(transfer, /*reached_kernel=*/false);
   on_resumed(transfer);
   if (error == 0) return;
   if (parts_.has_pools) return leave_ring("io_uring failed after set-up", error);
@@ -171,7 +191,7 @@ void Reader::on_resumed(Transfer& transfer) {
   feed_.put_back(transfer);
 }
 
-void Reader::leave_flight(const Transfer& transfer) {
+void Reader::leave_flight(Transfer& transfer) {
   if (transfer.chunk().route == Route::Staged) staged_bytes_in_flight_ -= transfer.length;
   source_of(transfer).device().read_ended(transfer);
 }
@@ -189,7 +209,7 @@ void Reader::retire(Transfer& transfer) {
     parts_.loan.give_back(slot);
   } else if (slot.data != nullptr) {
     slot.pool->give_back(slot);
-    --slots_held_;
+    --slots_held(slot.pool);
   }
   --transfers_;
   delete &transfer;
@@ -212,7 +232,7 @@ void Reader::step_down(Transfer& transfer) {
   if (!refused && error != 0 && transfer.on_ring() && parts_.has_pools)
     return leave_ring("a read through io_uring failed", error);
   source.leave_direct_or_fail({transfer.offset, transfer.length, error}, transfer.direct,
-                              transfer.began_on_boundary() && !parts_.loan.active());
+                              transfer.began_on_boundary() && !parts_.loan.owns(transfer.slot()));
 }
 
 void Reader::leave_in_place(Source& source, int error) {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
 #include "schedule/device.h"
 #include "schedule/feed.h"
+#include "schedule/prefault_policy.h"
 #include "schedule/source.h"
 #include "schedule/staging_loan.h"
 
@@ -51,9 +53,11 @@ class Reader {
 
   void line_up_for_reads();
   void line_up_for_drive(const Transfer& transfer);
+  bool ask_for_slot(const Transfer& transfer, Turn::Demand& demand);
+  size_t& slots_held(const StagingPool* pool);
   void cut_ahead();
-  void start(Transfer& transfer);
-  void leave_flight(const Transfer& transfer);
+  void start(Transfer& transfer, Streams::Choice stream);
+  void leave_flight(Transfer& transfer);
   void end_claim(Transfer& transfer);
 
   void step_down(Transfer& transfer);
@@ -62,6 +66,7 @@ class Reader {
 
   Parts parts_;
   Feed feed_;
+  PrefaultPolicy prefaults_;
   Turn cut_turn_;
   Turn copy_turn_;
   Turn read_turn_;
@@ -69,7 +74,7 @@ class Reader {
 
   size_t transfers_ = 0;
   uint64_t staged_bytes_in_flight_ = 0;
-  size_t slots_held_ = 0;                 // Of the engine's.
+  std::array<size_t, 3> slots_held_{};    // Of the engine's: small, usual and large.
   size_t claims_ = 0;                     // Those of them whose reads aren't complete.
   const Device* last_claimer_ = nullptr;  // The device that the latest of those is for.
 };

@@ -14,9 +14,9 @@ Scheduler::Scheduler(const Limits& limits, Platform& platform, Doorbell& doorbel
                 ? std::make_optional<SharedRing>(*platform.ring(), platform, platform.has_pools())
                 : std::nullopt),
       devices_(limits, platform, events_, ring_ ? &*ring_ : nullptr, std::move(staging)),
-      copiers_(platform.make_helpers(limits.cores, events_)),
-      callback_threads_(platform.make_helpers(limits.threads, events_)),
-      sync_threads_(platform.make_helpers(limits.threads, events_)),
+      copiers_(platform.make_helpers("weightlift-copy", limits.cores, events_)),
+      callback_threads_(platform.make_helpers("weightlift-sink", limits.threads, events_)),
+      sync_threads_(platform.make_helpers("weightlift-sync", limits.threads, events_)),
       services_{.limits = limits_,
                 .platform = platform,
                 .events = events_,
@@ -42,6 +42,7 @@ void Scheduler::step() {
     }
     flush_ring();
   } while (!changed_.empty());
+  wake_helpers();
   release_idle_resources();
 }
 
@@ -93,6 +94,13 @@ void Scheduler::flush_ring() {
   SharedRing::Refused refused = ring_->flush();
   while (auto* transfer = static_cast<Transfer*>(refused.requests.pop()))
     changed(transfer->job()).on_refused(*transfer, refused.error);
+}
+
+// Only now that the drives have their next reads. A helper that wakes may take this thread's core for as long
+// as a copy lasts, and a drive that has just completed all its reads would idle meanwhile.
+void Scheduler::wake_helpers() {
+  for (Helpers* helpers : {copiers_.get(), callback_threads_.get(), sync_threads_.get()}) helpers->flush();
+  devices_.for_each([](const Device& device) { device.helpers().flush(); });
 }
 
 // Once nothing is left to give back, the engine sleeps until its next load.

@@ -50,6 +50,7 @@ class Scheduler {
   void take_reads();
   void advance_jobs();
   void flush_ring();
+  void wake_helpers();
   void release_idle_resources();
   Job& changed(Job& job);
 

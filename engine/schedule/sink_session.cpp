@@ -37,6 +37,7 @@ Task* SinkSession::run_callbacks(const std::atomic<bool>& cancelled) {
     }
     ++next_to_observe_;
     awaiting_callbacks_.remove(*transfer);
+    ledger_.begin(Work::Sink, *transfer);
     callbacks_.handovers.push(transfer->start_handover(batch_, events_));
     transfer = awaiting_callbacks_.front();
   }

@@ -8,6 +8,7 @@
 #include <weightlift/sink.h>
 
 #include "schedule/delivery.h"
+#include "schedule/ledger.h"
 #include "schedule/transfer.h"
 
 namespace weightlift::detail {
@@ -17,9 +18,9 @@ namespace weightlift::detail {
 // time.
 class SinkSession {
  public:
-  // `batch` and `events` must outlive it. `observer` may be null.
-  SinkSession(const Batch& batch, Observer* observer, Mailbox<Event>& events)
-      : batch_(batch), observer_(observer), events_(events) {}
+  // `batch`, `events` and `ledger` must outlive it. `observer` may be null.
+  SinkSession(const Batch& batch, Observer* observer, Mailbox<Event>& events, Ledger& ledger)
+      : batch_(batch), observer_(observer), events_(events), ledger_(ledger) {}
 
   bool has_callbacks() const { return observer_ != nullptr || !batch_.sinks.empty(); }
 
@@ -70,6 +71,7 @@ class SinkSession {
   const Batch& batch_;
   Observer* observer_;
   Mailbox<Event>& events_;
+  Ledger& ledger_;
   Fifo<Transfer> awaiting_callbacks_;
   uint64_t next_to_observe_ = 0;
   BeginTask begin_;

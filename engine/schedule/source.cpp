@@ -1,14 +1,24 @@
 #include "schedule/source.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 #include <vector>
+
+#include "file/seek_test.h"
+#include "schedule/device.h"
 
 namespace weightlift::detail {
 namespace {
 
 // Under Cache::Auto, checking more zeros than this would be slower than doing without direct reads.
 constexpr uint64_t kMostZeros = 4 << 20;
+// A load is worth a test of seeks if it has so many bytes, or so many ranges.
+constexpr uint64_t kBytesWorthASeekTest = 8 << 20;
+constexpr size_t kRangesWorthASeekTest = 16;
+
+// Only so long a load takes part when a device tries streams in place of direct reads.
+bool is_long(const Batch& batch, const Limits& limits) { return batch.bytes / 8 >= limits.bytes_in_flight; }
 
 }  // namespace
 
@@ -20,11 +30,10 @@ Source::Source(const Batch& batch, size_t index, const LoadOptions& options, uin
       cache_(options.cache),
       outcome_(&outcome),
       descriptors_(file_->descriptors()),
-      routes_{.block = file_->block,
+      routes_{.block = file_->storage.block,
               .direct = cache_ != Cache::Buffered,
-              .buffered_edges = descriptors_.buffered >= 0,
+              .buffered_edges = descriptors_.buffered >= 0 && !file_->storage.serializes_mixed_reads,
               .into_destination = options.observer == nullptr} {
-  file_->set_readahead(!routes_.direct);
   refresh_routes();
   if (cache_ == Cache::Buffered && descriptors_.buffered < 0) {
     outcome.fail(
@@ -34,9 +43,11 @@ Source::Source(const Batch& batch, size_t index, const LoadOptions& options, uin
                    file_->name));
   } else if (descriptors_.direct < 0) {
     leave_direct(0, file_->why_no_direct);
-  } else if (chunk_bytes % file_->block != 0) {
+  } else if (chunk_bytes % file_->storage.block != 0) {
     leave_direct(0, fmt::format(FMT_COMPILE("its blocks have {} bytes: make chunk_bytes a multiple of that"),
-                                file_->block));
+                                file_->storage.block));
+  } else if (file_->storage.why_avoid_direct != nullptr && may_buffer_all()) {
+    leave_direct(0, file_->storage.why_avoid_direct);
   }
 }
 
@@ -52,35 +63,132 @@ void Source::open_probe(const Platform& platform) {
   if (lacks_probe()) probe_ = platform.open_probe(*file_, descriptors_.buffered, wanted.begin, wanted.end);
 }
 
+void Source::attach(Device& device, const Platform& platform) {
+  device_ = &device;
+  Tuner& tuner = device.tuner();
+  tuner.meet(file_->storage);
+  if (may_buffer_all() && is_long(*batch_, device.limits()) && !tuner.knows_of_huge_pages())
+    tuner.set_huge_pages(platform.has_huge_pages());
+}
+
 Task* Source::prepare(const Platform& platform, const std::atomic<bool>& cancelled) {
-  prepare_.checks = routes_.direct && file_->direct_in_doubt.load();
-  if (!prepare_.checks && !lacks_probe()) return nullptr;
+  prepare_ = {};
+  if (next_step_ == Step::Examine) {
+    next_step_ = Step::OpenHandles;
+    prepare_.tests_seeks = file_->size / routes_.block >= kFewestBlocksToTestSeeks &&
+                           device_->tuner().wants_seek_test(batch_->bytes >= kBytesWorthASeekTest ||
+                                                            batch_->spans.size() >= kRangesWorthASeekTest);
+    if (needs_order() && may_buffer_all() && !prepare_.tests_seeks) routes_.direct = false;
+    set_readahead(!routes_.direct);
+    prepare_.opens_probe = lacks_probe();
+    prepare_.checks = routes_.direct && file_->direct_in_doubt.load();
+    prepare_.reads_alone = routes_.direct && device_->tuner().wants_lone_read() && is_worth_a_lone_read();
+  }
+  if (!prepare_.opens_probe && !prepare_.checks && !prepare_.tests_seeks && !prepare_.reads_alone) {
+    if (std::exchange(next_step_, Step::Done) == Step::Done || !needs_order()) return nullptr;
+    if (may_buffer_all()) routes_.direct = false;
+    set_readahead(!routes_.direct);
+    prepare_.handles = handles_wanted();
+    if (prepare_.handles <= file_->handles()) return nullptr;
+  }
   prepare_.batch = batch_;
   prepare_.index = index_;
   prepare_.descriptors = descriptors_;
-  prepare_.probe_opener = lacks_probe() ? &platform : nullptr;
-  prepare_.most_zeros = cache_ == Cache::Auto && descriptors_.buffered >= 0 ? kMostZeros : UINT64_MAX;
+  prepare_.platform = &platform;
+  prepare_.has_direct = routes_.direct;
+  prepare_.most_zeros = may_buffer_all() ? kMostZeros : UINT64_MAX;
   prepare_.cancelled = &cancelled;
   return &prepare_;
 }
 
+// A short load would notice the delay, and one that is cached needn't wake the drive at all.
+bool Source::is_worth_a_lone_read() {
+  const BatchFile& wanted = batch_->files[index_];
+  if (batch_->bytes / 2 < device_->limits().bytes_in_flight || lacks_probe()) return false;
+  return !probe_ || probe_->asks_by_reading() || !probe_->is_cached(wanted.begin, wanted.end);
+}
+
+// Each costs a descriptor, and on some mounts a round trip. A load of many files streams several at once.
+uint32_t Source::handles_wanted() const {
+  const uint64_t bytes = batch_->files[index_].bytes;
+  const uint64_t chunks = bytes / device_->limits().chunk_bytes;
+  if (routes_.direct || (chunks < 2 && batch_->spans.size() < kRangesWorthASeekTest)) return 1;
+  const uint64_t by_share = (OpenFile::kMostHandles * bytes + batch_->bytes - 1) / batch_->bytes;
+  return static_cast<uint32_t>(
+      std::min(by_share, 2 + chunks / 32 + batch_->spans.size() / kRangesWorthASeekTest));
+}
+
 Result<void> Source::PrepareTask::work() {
   const BatchFile& wanted = batch->files[index];
-  if (probe_opener != nullptr)
-    probe = probe_opener->open_probe(*wanted.file, descriptors.buffered, wanted.begin, wanted.end);
-  if (!checks) return {};
-  std::vector<Extent> ranges;
-  for (const Span& span : batch->spans) {
-    if (span.source == index) ranges.push_back({span.offset, span.end() - span.offset});
-  }
-  check = check_direct_reads(*wanted.file, descriptors, ranges, most_zeros, *cancelled);
+  if (opens_probe) probe = platform->open_probe(*wanted.file, descriptors.buffered, wanted.begin, wanted.end);
+  if (checks) check = check_ranges();
+  has_direct &=
+      check.verdict == DirectCheck::Verdict::Trusted || check.verdict == DirectCheck::Verdict::Unproven;
+  if (tests_seeks && !cancelled->load()) seeks = time_seeks();
+  if (const uint64_t block = wanted.file->storage.block; reads_alone && has_direct && !cancelled->load())
+    lone_read = platform->time_read(descriptors.direct, align_down(wanted.begin, block), block);
+  if (!cancelled->load()) wanted.file->open_handles(handles);
   // A check that was cut short has cleared none of the load's reads.
   return cancelled->load() ? Result<void>(detail::cancelled()) : Result<void>();
 }
 
+DirectCheck Source::PrepareTask::check_ranges() const {
+  std::vector<Extent> ranges;
+  for (const Span& span : batch->spans) {
+    if (span.source == index) ranges.push_back({span.offset, span.end() - span.offset});
+  }
+  return check_direct_reads(*batch->files[index].file, descriptors, ranges, most_zeros, *cancelled);
+}
+
+Seeks Source::PrepareTask::time_seeks() const {
+  const BatchFile& wanted = batch->files[index];
+  const uint64_t block = wanted.file->storage.block;
+  const bool has_room = (wanted.end - wanted.begin) / block >= kFewestBlocksToTestSeeks;
+  const int fd = has_direct ? descriptors.direct : descriptors.buffered;
+  return test_seeks(has_room ? wanted.begin : 0, has_room ? wanted.end : wanted.file->size, block, has_direct,
+                    [&](uint64_t offset) { return platform->time_read(fd, offset, block); });
+}
+
 void Source::prepared() {
   if (prepare_.probe) probe_ = std::move(prepare_.probe);
+  if (prepare_.tests_seeks) device_->tuner().seeks_tested(prepare_.seeks);
+  if (prepare_.lone_read) device_->tuner().lone_read_took(*prepare_.lone_read);
   apply(prepare_.check);
+}
+
+bool Source::needs_order() const { return device_->tuner().needs_order(); }
+
+Streams::Choice Source::stream_choice() const {
+  return {file_, !needs_order() ? 0 : routes_.direct ? 1 : file_->handles()};
+}
+
+Routes Source::routes_for_next_chunk() {
+  Routes routes = routes_;
+  routes.direct &= device_->tuner().way() == Way::Deep || !may_buffer_all() ||
+                   (!needs_order() && !is_long(*batch_, device_->limits()));
+  set_readahead(!routes.direct);
+  return routes;
+}
+
+void Source::set_readahead(bool on) {
+  if (std::exchange(reads_ahead_, on) != on) file_->set_readahead(on);
+}
+
+bool Source::reserve_large_slots() {
+  if (!large_slots_) {
+    uint64_t to_memory = 0;
+    for (const Span& span : batch_->spans) to_memory += span.memory != nullptr ? span.bytes : 0;
+    large_slots_ = device_->own_staging().large(to_memory, file_->may_open);
+  }
+  return *large_slots_ != nullptr;
+}
+
+StagingPool* Source::own_pool_for(uint64_t length) {
+  const Limits& limits = device_->limits();
+  if (length > limits.chunk_bytes) return large_slots_->get();
+  if (length > limits.small_slot_bytes) return nullptr;
+  if (!small_slots_) small_slots_ = device_->own_staging().small();
+  return small_slots_.get();
 }
 
 void Source::apply(const DirectCheck& check) {
@@ -103,11 +211,19 @@ void Source::apply(const DirectCheck& check) {
   }
 }
 
+bool Source::is_cached(const Chunk& chunk) {
+  // With readahead on, a read that misses would fetch far more than its page.
+  return probe_ && !(probe_->asks_by_reading() && reads_ahead_ == true) &&
+         probe_->is_cached(chunk.wanted_begin, chunk.wanted_end);
+}
+
 void Source::close_probe() {
   if (probe_ && !probe_->fetched_pages()) probe_.reset();
 }
 
 Task* Source::tidy() {
+  small_slots_.reset();
+  large_slots_.reset();
   close_probe();
   tidy_.probe = std::move(probe_);
   return tidy_.probe ? &tidy_ : nullptr;
@@ -144,7 +260,7 @@ void Source::leave_direct_after(int error) {
 void Source::leave_direct(int error, std::string_view reason) {
   if (!std::exchange(routes_.direct, false)) return;
   descriptors_ = file_->descriptors();
-  file_->set_readahead(true);
+  set_readahead(true);
   if (cache_ == Cache::Direct || descriptors_.buffered < 0) {
     outcome_->fail(make_error(
         ErrorCode::Unsupported, error, FMT_COMPILE("can't read '{}' directly, because {}; or {}"),

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "file/cache_probe.h"
@@ -9,6 +10,7 @@
 #include "plan/plan.h"
 #include "schedule/outcome.h"
 #include "schedule/platform.h"
+#include "schedule/streams.h"
 
 namespace weightlift::detail {
 
@@ -35,21 +37,32 @@ class Source {
   int fd(bool direct) const { return direct ? descriptors_.direct : descriptors_.buffered; }
   bool on_ring() const { return on_ring_; }
 
-  void attach(Device& device) { device_ = &device; }
+  void attach(Device& device, const Platform& platform);
   Device& device() const { return *device_; }
 
   // Opens the cache probe now, on this thread, if the file needs one. Otherwise prepare() has a helper do it.
   void open_probe(const Platform& platform);
-  // What must be done before the first read, or null: opening the probe, and checking direct reads.
+  // The next thing that must be done before the first read, or null: opening the probe, checking direct
+  // reads, timing the storage, and opening handles for streams. Call prepared() after each.
   Task* prepare(const Platform& platform, const std::atomic<bool>& cancelled);
   void prepared();
 
-  bool is_cached(const Chunk& chunk) {
-    return probe_ && probe_->is_cached(chunk.wanted_begin, chunk.wanted_end);
-  }
+  // Whether all its reads are streamed, each on a handle of its own.
+  bool needs_order() const;
+  Streams::Choice stream_choice() const;
+  // As routes(), but without direct reads for as long as the device is faster in streams.
+  Routes routes_for_next_chunk();
+
+  // Whether chunks may be cut to Limits::large_chunk_bytes. From then on, own_pool_for() has slots for them.
+  bool reserve_large_slots();
+  // The device's own pool for a chunk of this length, or null if it takes one of the usual slots.
+  StagingPool* own_pool_for(uint64_t length);
+
+  bool is_cached(const Chunk& chunk);
   // Lets go of the probe and its mapping, unless tidy() needs it.
   void close_probe();
-  // What must be done after the last read, or null: dropping the pages that the probe has fetched.
+  // What must be done after the last read, or null: dropping the pages that the probe has fetched. It
+  // also lets go of the device's pools.
   Task* tidy();
 
   // Applies what other loads have learned about the file since.
@@ -69,13 +82,24 @@ class Source {
     const Batch* batch = nullptr;
     size_t index = 0;
     Descriptors descriptors;
-    const Platform* probe_opener = nullptr;  // Null if no probe is wanted.
+    const Platform* platform = nullptr;
+    bool opens_probe = false;
     bool checks = false;
+    bool tests_seeks = false;
+    bool reads_alone = false;
+    bool has_direct = false;
+    uint32_t handles = 1;
     uint64_t most_zeros = 0;
     const std::atomic<bool>* cancelled = nullptr;
 
     std::unique_ptr<CacheProbe> probe;
     DirectCheck check;
+    Seeks seeks = Seeks::Unknown;
+    std::optional<Duration> lone_read;
+
+   private:
+    DirectCheck check_ranges() const;
+    Seeks time_seeks() const;
   };
   struct TidyTask final : Task {
     Result<void> work() override;
@@ -84,6 +108,10 @@ class Source {
   };
 
   bool lacks_probe() const;
+  bool may_buffer_all() const { return cache_ == Cache::Auto && descriptors_.buffered >= 0; }
+  bool is_worth_a_lone_read();
+  uint32_t handles_wanted() const;
+  void set_readahead(bool on);
   void apply(const DirectCheck& check);
   void leave_direct_after(int error);
   // `reason` is a clause, with a remedy where there is one.
@@ -98,6 +126,10 @@ class Source {
   Descriptors descriptors_;
   Routes routes_;
   bool on_ring_ = true;
+  enum class Step : uint8_t { Examine, OpenHandles, Done } next_step_ = Step::Examine;
+  std::optional<bool> reads_ahead_;
+  std::shared_ptr<StagingPool> small_slots_;
+  std::optional<std::shared_ptr<StagingPool>> large_slots_;  // Empty until they have been asked for.
   std::unique_ptr<CacheProbe> probe_;
   PrepareTask prepare_;
   TidyTask tidy_;

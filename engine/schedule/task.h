@@ -53,7 +53,9 @@ class Helpers {
  public:
   virtual ~Helpers() = default;
 
+  // The task may wait until flush().
   virtual void post(Task& task) = 0;
+  virtual void flush() = 0;
   // Takes a task back, or returns false if it has started.
   virtual bool withdraw(Task& task) = 0;
   // Ends the threads if they have had no work since the last call. Returns whether any remain.

@@ -4,7 +4,6 @@
 #include <cerrno>
 
 #include "base/retry.h"
-#include "memory/prefault.h"
 
 namespace weightlift::detail {
 namespace {
@@ -95,10 +94,9 @@ void Transfer::restart() {
   attempts_ = 0;
 }
 
-Task& Transfer::start_prefault(Priority priority) {
+Task& Transfer::start_prefault(const Prefault& prefault, Priority priority) {
   enter(State::Prefaulting);
-  prefault_.data = chunk_.address;
-  prefault_.size = static_cast<size_t>(chunk_.length);
+  prefault_.prefault = prefault;
   return address_task(prefault_, priority);
 }
 
@@ -121,7 +119,7 @@ Task& Transfer::address_task(Task& task, Priority priority) {
 }
 
 Result<void> Transfer::PrefaultTask::work() {
-  prefault(data, size);
+  got_huge_pages = prefault.run();
   return {};
 }
 

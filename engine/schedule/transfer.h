@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "base/clock.h"
+#include "memory/prefault.h"
 #include "memory/staging.h"
 #include "plan/plan.h"
 #include "queue/read_queue.h"
 #include "schedule/delivery.h"
+#include "schedule/streams.h"
 #include "schedule/task.h"
 
 namespace weightlift::detail {
@@ -16,6 +19,21 @@ namespace weightlift::detail {
 // claim: it is given back only when its bytes have been delivered.
 struct Claim : Linked<Claim> {
   Time since;
+};
+
+// A transfer's place in a stream: a chain of neighbouring chunks that are read one after another.
+struct StreamLink {
+  Transfer* successor = nullptr;
+  bool has_predecessor = false;
+  bool waits = false;        // Its predecessor hasn't been read yet.
+  bool waits_apart = false;  // It does so outside the order of its job's other chunks, which may pass it.
+};
+
+// What a device knows of a transfer's latest read.
+struct Flight {
+  Streams::Choice stream;  // Its file is null unless the read is streamed.
+  uint32_t handle = 0;
+  Tuner::Read lesson;
 };
 
 // One chunk, from the moment that it is cut until its bytes have been delivered. As a Request it describes
@@ -62,6 +80,13 @@ class Transfer : public Request {
   bool needs_slot() const { return chunk_.address == nullptr && slot_.data == nullptr; }
   Slot exchange_slot(Slot slot) { return std::exchange(slot_, slot); }
   Claim& claim() { return claim_; }
+  StreamLink& link() { return link_; }
+  const StreamLink& link() const { return link_; }
+  Flight& flight() { return flight_; }
+
+  // When its latest read, prefault, copy or handover began.
+  Time since() const { return since_; }
+  void set_since(Time since) { since_ = since; }
 
   // Keeps the chunk off a route that was refused after it was cut. On a new route it starts over.
   void reroute(const Plan& plan, const Routes& routes);
@@ -80,19 +105,22 @@ class Transfer : public Request {
   void restart();
 
   // Each enters the state that goes with it. A TransferReturned event says when the work is done.
-  Task& start_prefault(Priority priority);
+  Task& start_prefault(const Prefault& prefault, Priority priority);
   Task& start_copy(const Batch& batch, Priority priority);
   Handover& start_handover(const Batch& batch, Mailbox<Event>& events);
   // The task of the state Prefaulting or Copying.
   Task& task() { return state_ == State::Copying ? static_cast<Task&>(copy_) : prefault_; }
+  const Prefault& prefault() const { return prefault_.prefault; }
+  // Once its prefault is done, if that was asked to judge.
+  std::optional<bool> got_huge_pages() const { return prefault_.got_huge_pages; }
   const Result<void>& handover_outcome() const { return handover_.outcome(); }
 
  private:
   struct PrefaultTask final : Task {
     Result<void> work() override;
 
-    std::byte* data = nullptr;
-    size_t size = 0;
+    Prefault prefault;
+    std::optional<bool> got_huge_pages;
   };
 
   Task& address_task(Task& task, Priority priority);
@@ -104,6 +132,9 @@ class Transfer : public Request {
   State state_ = State::Waiting;
   Slot slot_;
   Claim claim_;
+  StreamLink link_;
+  Flight flight_;
+  Time since_;
 
   bool on_ring_ = false;
   uint64_t done_ = 0;           // Where in the chunk the next read starts.

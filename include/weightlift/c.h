@@ -202,6 +202,7 @@ enum { WEIGHTLIFT_QUEUE_AUTO = 0, WEIGHTLIFT_QUEUE_URING = 1, WEIGHTLIFT_QUEUE_P
 enum { WEIGHTLIFT_CACHE_AUTO = 0, WEIGHTLIFT_CACHE_DIRECT = 1, WEIGHTLIFT_CACHE_BUFFERED = 2 };
 enum { WEIGHTLIFT_PRIORITY_LOW = -1, WEIGHTLIFT_PRIORITY_NORMAL = 0, WEIGHTLIFT_PRIORITY_HIGH = 1 };
 enum { WEIGHTLIFT_ORDER_FILE = 0, WEIGHTLIFT_ORDER_GIVEN = 1 };
+enum { WEIGHTLIFT_WAY_DEEP = 0, WEIGHTLIFT_WAY_STREAMS = 1 };
 
 typedef struct weightlift_options {
   size_t struct_size;
@@ -239,6 +240,19 @@ typedef struct weightlift_report {
   size_t fallback_count;
   int32_t queue;
   int32_t reserved;
+  /* A release whose struct_size ends here has none of the rest. The three texts are never NULL. */
+  const char* storage;
+  const char* why_way;
+  const char* why_staged;
+  int32_t way;
+  int32_t huge_pages; /* 1 or 0, or -1 if the load can't tell. */
+  uint64_t requests;
+  uint64_t largest_request_bytes;
+  double storage_seconds;
+  double fault_seconds;
+  double copy_seconds;
+  double sink_seconds;
+  double wait_seconds;
 } weightlift_report;
 
 WEIGHTLIFT_EXPORT void weightlift_report_destroy(weightlift_report* report);

@@ -9,6 +9,7 @@
 namespace weightlift {
 
 class Observer;
+class Tracer;
 
 /// How reads reach the kernel. Auto falls back and reports why; a named choice that can't be had is an error.
 enum class Queue {
@@ -17,7 +18,8 @@ enum class Queue {
   Pool,   ///< Threads that call pread. No io_uring call is ever made.
 };
 
-/// An engine's settings. Zero leaves a number to the library, whose choice may improve between releases.
+/// An engine's settings. Zero leaves a number to the library, which learns it for each device as it reads. A
+/// number that is given is never exceeded.
 struct Options {
   Queue queue = Queue::Auto;
   /// The most that one read moves: a multiple of 4096, up to 256 MiB.
@@ -30,18 +32,19 @@ struct Options {
   uint32_t threads = 0;
   /// The memory for bytes that can't be read straight into their destination: at least two chunks. An idle
   /// engine gives it back. If a device stalls while it holds some, the other devices get this much again.
+  /// The default is 32 MiB, and grows up to 256 MiB for storage that needs it, where memory allows.
   size_t staging_bytes = 0;
 };
 
 /// Whether reads pass through the page cache. As with Queue, only Auto falls back.
 enum class Cache {
-  Auto,      ///< Ranges that are cached already are copied, and the rest is read directly where that works.
+  Auto,      ///< Ranges that are cached already are copied. The rest is read directly, unless that is slower.
   Direct,    ///< Every whole block is read with O_DIRECT.
   Buffered,  ///< Nothing is.
 };
 
 /// A load's reads are started before those of any lower priority from the same device. Loads of one priority
-/// take turns.
+/// take turns. A read that has started can't be overtaken, so Low loads keep few of them in flight.
 enum class Priority { Low = -1, Normal = 0, High = 1 };
 
 /// The order in which a batch's reads are started. They may complete in another.
@@ -60,6 +63,7 @@ struct LoadOptions {
   /// using the destinations. Meanwhile it holds up no other load, and can be cancelled. As soon as one is
   /// Error or Unknown, the load fails with ErrorCode::FenceFailed.
   std::vector<Fence> wait_for{};
+  Tracer* tracer = nullptr;
 };
 
 }  // namespace weightlift

@@ -69,6 +69,7 @@ class WEIGHTLIFT_EXPORT Destination {
   std::shared_ptr<detail::BufferPart> buffer_;
   MemoryHint hint_ = MemoryHint::Unknown;
   std::optional<int> dma_buf_;
+  bool is_memfd_ = false;
 };
 
 /// Makes a read of `count` ranges that start `stride` bytes apart in the file (at least their length), and

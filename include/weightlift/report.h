@@ -1,12 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <weightlift/options.h>
 
 namespace weightlift {
+
+/// The two ways to read storage. An engine learns which one suits each device.
+enum class Way {
+  Deep,     ///< Many reads at once, in any order.
+  Streams,  ///< One read after another in file order, at a few places at once.
+};
 
 /// How a load got its bytes. Later releases may add fields at the end.
 struct Report {
@@ -21,7 +28,7 @@ struct Report {
   /// Bytes read from the files, with gaps, padding and repeats.
   uint64_t bytes_read = 0;
 
-  /// Uring, or Pool if any of the load's reads were preads. A small cached load may be one, on the caller's
+  /// Uring, or Pool if any of the load's reads were preads. A small blocking load may be one, on the caller's
   /// thread.
   Queue queue = Queue::Pool;
 
@@ -33,6 +40,31 @@ struct Report {
 
   /// One sentence for each slower way that was taken, with the reason. For people, like Error::message().
   std::vector<std::string> fallbacks;
+
+  /// The filesystem that most of the bytes came from, such as "ext4", "nfs" or "fuse.rclone"; or "block
+  /// device", or "unknown". Empty if the load has no bytes.
+  std::string storage{};
+  /// How most of the bytes were read. The next two are clauses for people, which follow the word "because".
+  Way way = Way::Deep;
+  std::string why_way{};
+  /// The reason for most of `bytes_staged`. Empty if there are none.
+  std::string why_staged{};
+
+  /// How many reads the kernel was asked for, and the largest. Their mean size is `bytes_read` / `requests`.
+  uint64_t requests = 0;
+  uint64_t largest_request_bytes = 0;
+
+  /// Whether the destination got huge pages. Only a load under Cache::Auto that faults new memory in can
+  /// tell: otherwise it is empty.
+  std::optional<bool> huge_pages{};
+
+  /// How much of `seconds` had each kind of work under way. They overlap, and the largest is the bottleneck.
+  double storage_seconds = 0;  ///< Reads of what isn't known to be cached.
+  double fault_seconds = 0;    ///< Faulting the destination in, where that is done apart from a copy.
+  double copy_seconds = 0;     ///< Copies from staging memory and from the page cache.
+  double sink_seconds = 0;     ///< Calls of sinks and the observer, and writes that a sink hasn't finished.
+  /// The rest of `seconds`: waiting for fences, dma-bufs, other loads and the engine's threads.
+  double wait_seconds = 0;
 };
 
 }  // namespace weightlift

@@ -13,5 +13,6 @@
 #include <weightlift/report.h>
 #include <weightlift/result.h>
 #include <weightlift/sink.h>
+#include <weightlift/tracer.h>
 #include <weightlift/unique_fd.h>
 #include <weightlift/version.h>

@@ -25,12 +25,12 @@ class Resources : public OnEachQueue {
   }
 
   // Not counting the kernel's workers for io_uring, which come and go as it pleases.
-  static size_t engine_threads() {
+  static size_t engine_threads(const std::string& prefix = "weightlift-") {
     size_t count = 0;
     for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
       std::string name;
       std::ifstream(task.path() / "comm") >> name;
-      count += name == "weightlift" ? 1U : 0U;
+      count += name.starts_with(prefix) ? 1U : 0U;
     }
     return count;
   }
@@ -54,6 +54,21 @@ class Resources : public OnEachQueue {
   File file_ = scratch_.open();
 };
 RUN_ON_EACH_QUEUE(Resources);
+
+TEST_P(Resources, ThreadsAreNamedForTheirWork) {
+  Engine engine = make_engine();
+  StalledSink sink(kSize);
+  Guarded memory(kSize, 1);
+  const Load load = must(engine.submit({{file_, 0, kSize, sink}, {file_, 0, kSize, memory.destination()}}));
+  sink.wait_until_stalled();
+  const auto has_thread = [](const std::string& wanted) {
+    return soon([&] { return engine_threads(wanted) > 0; });
+  };
+  EXPECT_TRUE(has_thread("weightlift-loop") && has_thread("weightlift-copy") &&
+              has_thread("weightlift-sink"));
+  EXPECT_TRUE(GetParam() == Queue::Uring || has_thread("weightlift-read"));
+  sink.release();
+}
 
 TEST_P(Resources, ALoadLetsGoOfEachBufferWhenItsReadsAreNamed) {
   Engine engine = make_engine();

@@ -1,5 +1,6 @@
 """Runs the built command, which WEIGHTLIFT names, in a folder of its own under the current one."""
 
+import ctypes
 import json
 import os
 import random
@@ -9,6 +10,11 @@ import unittest
 from pathlib import Path
 
 WEIGHTLIFT = os.environ["WEIGHTLIFT"]
+
+
+def disable_huge_pages():
+    pr_set_thp_disable = 41
+    ctypes.CDLL(None).prctl(pr_set_thp_disable, 1, 0, 0, 0)
 
 
 class CommandTest(unittest.TestCase):

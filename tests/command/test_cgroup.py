@@ -7,7 +7,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from harness import WEIGHTLIFT, CommandTest
+from harness import WEIGHTLIFT, CommandTest, disable_huge_pages
 
 SIZE = 300 << 20
 
@@ -67,6 +67,48 @@ class Cgroup(CommandTest):
             for into in "host", "memfd":
                 self.assert_refused(1, "its limit of", "load", self.model, "--into", into, **self.inside)
             self.succeeds("load", self.model, "--length", "10M", **self.inside)
+
+
+class CappedRequests(CommandTest):
+    """Under a real cap on a cgroup's requests, which the same bytes in fewer requests get past sooner."""
+
+    def setUp(self):
+        super().setUp()
+        self.need_direct_io()
+        own = dict(re.findall(r"^\d+:(blkio|):/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE))
+        is_v1 = "blkio" in own
+        parent = Path("/sys/fs/cgroup/blkio", own["blkio"]) if is_v1 else Path("/sys/fs/cgroup", own[""])
+        self.group = parent / f"weightlift-test-{os.getpid()}"
+        device = self.model.stat().st_dev
+        number = f"{os.major(device)}:{os.minor(device)}"
+        try:
+            self.group.mkdir()
+            self.addCleanup(self.group.rmdir)
+            if is_v1:
+                (self.group / "blkio.throttle.read_iops_device").write_text(f"{number} 200")
+            else:
+                (self.group / "io.max").write_text(f"{number} riops=200")
+        except OSError:
+            self.skipTest("capping requests needs root, and a build folder on a whole disk")
+        self.large = self.cold_file("large.bin", (self.content * 105)[:SIZE])
+
+    def load(self, *flags, huge_pages=True):
+        def enter():
+            (self.group / "cgroup.procs").write_text("0")
+            if not huge_pages:
+                disable_huge_pages()
+
+        return self.json_of("load", self.large, *flags, preexec_fn=enter)
+
+    def test_requests_grow_unless_their_size_is_given(self):
+        report = self.load()
+        self.assertEqual(report["largest_request_bytes"], 4 << 20)
+        self.assertLess(report["requests"], 0.75 * SIZE / (2 << 20))
+        self.assertEqual(self.load("--chunk", "2M")["largest_request_bytes"], 2 << 20)
+
+    def test_without_huge_pages_it_takes_to_streams(self):
+        report = self.load(huge_pages=False)
+        self.assertGreater(report["bytes_buffered"], SIZE / 8)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ class Load(CommandTest):
             "bytes_read": size,
             "fallbacks": [],
         }
-        self.assertEqual(report, expected)
+        self.assertEqual({key: report[key] for key in expected}, expected)
         self.assertEqual(self.json_of("load", self.model, "--cache", "buffered")["bytes_buffered"], size)
 
     def test_the_summary_is_for_people(self):
@@ -111,7 +111,10 @@ class Probe(CommandTest):
         self.need_direct_io()
         found = self.json_of("probe", self.model)
         self.assertEqual((found["bytes"], found["alignment"]), (len(self.content), 4096))
-        self.assertEqual(list(found["checks"]), ["direct", "uring", "pool", "huge_pages"])
+        self.assertEqual(
+            list(found["checks"]),
+            ["direct", "uring", "pool", "huge_pages", "huge_pages_memfd", "huge_pages_malloc"],
+        )
         self.assertTrue(found["checks"]["direct"]["works"])
         self.assertTrue(found["checks"]["pool"]["works"])
         self.assertEqual(

@@ -168,6 +168,19 @@ static void batches(weightlift_engine* engine, const weightlift_file* file) {
   for (int i = 0; i < 3; ++i) weightlift_fence_destroy(fences[i]);
 }
 
+static void explanations(weightlift_engine* engine, const weightlift_file* file) {
+  weightlift_buffer* buffer = NULL;
+  weightlift_report* report = NULL;
+  OK(weightlift_engine_load(engine, file, NULL, &buffer, &report));
+  EXPECT(WEIGHTLIFT_WAY_DEEP == 0 && WEIGHTLIFT_WAY_STREAMS == 1 && report->way >= 0 && report->way <= 1);
+  EXPECT(strlen(report->storage) > 0 && strlen(report->why_way) > 0 && strlen(report->why_staged) == 0);
+  EXPECT(report->requests == 1 && report->largest_request_bytes == kSize && report->huge_pages == -1);
+  EXPECT(report->storage_seconds + report->copy_seconds > 0 && report->wait_seconds <= report->seconds);
+  EXPECT(report->fault_seconds == 0 && report->sink_seconds == 0);
+  weightlift_report_destroy(report);
+  weightlift_buffer_destroy(buffer);
+}
+
 static void whole_files(weightlift_engine* engine, const weightlift_file* file) {
   weightlift_buffer* buffer = NULL;
   weightlift_report* report = NULL;
@@ -285,6 +298,7 @@ int main(void) {
   buffers(file);
   batches(engine, file);
   whole_files(engine, file);
+  explanations(engine, file);
   describes(models[0]);
   tensors(engine, models[1]);
   for (int i = 0; i < 2; ++i) weightlift_checkpoint_destroy(models[i]);

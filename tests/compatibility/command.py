@@ -45,6 +45,13 @@ def load():
         "--into cuda",
     ):
         run(f"load model {flags}", (0, 1))
+    report = json.loads(run("load model --depth 2 --chunk 64k --cache buffered --trace trace --json"))
+    assert report["requests"] > 16 and report["largest_request_bytes"] == 65536
+    assert report["storage"] and report["why_way"] and report["way"] in ("deep", "streams")
+    assert report["why_staged"] is None and report["huge_pages"] in (True, False, None)
+    kinds = "storage", "fault", "copy", "sink", "wait"
+    assert report["bottleneck"] in kinds and all(report[f"{kind}_seconds"] >= 0 for kind in kinds)
+    assert json.loads(Path("trace").read_text())["traceEvents"]
     run("load absent", (1,))
     run("load model --queue absent", (2,))
 
@@ -68,6 +75,7 @@ def probe():
     assert (found["source"], found["bytes"], found["alignment"] % 4096) == ("model", len(MODEL), 0)
     for name in "direct", "uring", "pool", "huge_pages":
         assert isinstance(found["checks"][name]["works"], bool) and found["checks"][name]["detail"]
+    assert found["storage"] and found["checks"].keys() >= {"huge_pages_memfd", "huge_pages_malloc"}
     return found["checks"]["direct"]["works"]
 
 
@@ -105,6 +113,7 @@ def bench():
         "pool-direct",
         "auto",
     }
+    assert named >= {"small", "streams"}
     assert "<svg" in Path("chart.svg").read_text()
     run("load model --profile profile")
 

@@ -207,6 +207,31 @@ void plain_read(const File& file) {
   EXPECT(file.read(4, bytes.data(), bytes.size()) && bytes == "456");
 }
 
+class Counter final : public Tracer {
+ public:
+  void record(const Span& span) noexcept override {
+    EXPECT(span.begin <= span.end && span.offset == 0);
+    if (span.work == Work::Storage && span.file != nullptr) bytes += span.bytes;
+  }
+  uint64_t bytes = 0;
+};
+
+void explanations(Engine& engine, const File& file) {
+  EXPECT(count_from(0, {Way::Deep, Way::Streams}));
+  EXPECT(count_from(0, {Tracer::Work::Storage, Tracer::Work::Fault, Tracer::Work::Copy, Tracer::Work::Sink}));
+  Counter counter;
+  LoadOptions options;
+  options.cache = Cache::Buffered;
+  options.tracer = &counter;
+  const Report report = value(engine.load(file, options)).report;
+  EXPECT(counter.bytes == 10 && report.requests == 1 && report.largest_request_bytes == 10);
+  EXPECT(!report.storage.empty() && !report.why_way.empty() && report.why_staged.empty());
+  EXPECT((report.way == Way::Deep || report.way == Way::Streams) && !report.huge_pages.has_value());
+  for (const double seconds : {report.storage_seconds, report.fault_seconds, report.copy_seconds,
+                               report.sink_seconds, report.wait_seconds})
+    EXPECT(seconds >= 0 && seconds <= report.seconds);
+}
+
 }  // namespace
 
 int main() {
@@ -221,5 +246,6 @@ int main() {
   batches(engine, file);
   callbacks(engine, file);
   plain_read(file);
+  explanations(engine, file);
   return unlink(kPath);
 }

@@ -18,16 +18,16 @@ using detail::Routes;
 using detail::Span;
 
 std::vector<Chunk> cut(const Batch& batch, const Routes& routes, uint64_t chunk_bytes,
-                       Order order = Order::File, uint64_t staged_bytes = UINT64_MAX) {
+                       Order order = Order::File, uint64_t streamed_bytes = 0) {
   std::vector<Chunk> chunks;
   for (Plan plan(batch.spans, order); !plan.done();)
-    chunks.push_back(plan.next(routes, {chunk_bytes, staged_bytes}));
+    chunks.push_back(plan.next(routes, {chunk_bytes, streamed_bytes}));
   return chunks;
 }
 
 void check_shape(const Chunk& chunk, const Routes& routes, uint64_t chunk_bytes) {
   ASSERT_GT(chunk.length, 0U);
-  ASSERT_LE(chunk.length, chunk_bytes);
+  ASSERT_LE(chunk.length, !routes.direct && chunk.address != nullptr ? 4 * chunk_bytes : chunk_bytes);
   if (chunk.route == Route::Buffered) {
     ASSERT_EQ(chunk.offset, chunk.wanted_begin) << "a buffered read is never padded";
     ASSERT_EQ(chunk.offset + chunk.length, chunk.wanted_end);
@@ -95,7 +95,7 @@ TEST_F(PlanTest, CoversEveryByteOnceAndNothingElse) {
 
     uint64_t delivered = 0;
     for (const Chunk& chunk :
-         cut(batch, routes, chunk_bytes, order, dice.among<uint64_t>({8192, UINT64_MAX}))) {
+         cut(batch, routes, chunk_bytes, order, dice.among<uint64_t>({0, 4 * chunk_bytes}))) {
       ASSERT_NO_FATAL_FAILURE(check_shape(chunk, routes, chunk_bytes));
       const size_t read = batch.members[batch.spans[chunk.pieces.front().span].first_member].read;
       delivered += carry_out(chunk, batch, files[random.wanted[read].file].content);

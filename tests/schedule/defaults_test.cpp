@@ -10,35 +10,34 @@ constexpr Hardware kFastDrive{.bandwidth = 14e9, .latency = 100e-6, .cores = 16}
 constexpr Hardware kRotatingDisk{.bandwidth = 200e6, .latency = 100e-6, .seek = 12e-3, .cores = 4};
 constexpr uint64_t kGiB = 1 << 30;
 
-Destination at(uint64_t offset) {
-  constexpr uintptr_t kNeverTouched = 1U << 30;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return {reinterpret_cast<void*>(kNeverTouched + offset), SIZE_MAX, MemoryHint::HugePages};
-}
-
 TEST(Defaults, FillAFastDriveInPlaceAndStaged) {
   for (const uint64_t misalignment : {0U, 16U}) {
     DriveModel model(kFastDrive);
-    EXPECT_GT(model.speed_of({{model.add_file(2 * kGiB), 0, 2 * kGiB, at(misalignment)}}), 0.95 * 14e9)
+    EXPECT_GT(model.speed_of({{model.add_file(2 * kGiB), 0, 2 * kGiB, modelled_memory(misalignment)}}),
+              0.95 * 14e9)
         << misalignment;
   }
 }
 
 TEST(Defaults, FillAFastDriveWithSmallScatteredReads) {
   DriveModel model(kFastDrive);
-  EXPECT_GT(model.speed_of({{model.add_file(8 * kGiB), 0, 65536, at(0), {8192, 1 << 20}}}), 0.95 * 14e9);
+  EXPECT_GT(model.speed_of({{model.add_file(8 * kGiB), 0, 65536, modelled_memory(0), {8192, 1 << 20}}}),
+            0.95 * 14e9);
 }
 
 TEST(Defaults, CopyTheCachedHalfWhileTheDriveReadsTheOther) {
   DriveModel model({.bandwidth = 3e9, .latency = 100e-6, .cores = 8});
-  EXPECT_GT(model.speed_of({{model.add_file(2 * kGiB, kGiB), 0, 2 * kGiB, at(0)}}), 0.9 * 2 * 3e9);
+  EXPECT_GT(model.speed_of({{model.add_file(2 * kGiB, kGiB), 0, 2 * kGiB, modelled_memory(0)}}),
+            0.9 * 2 * 3e9);
 }
 
 TEST(Defaults, KeepEveryCoreCopyingACachedFile) {
   DriveModel model(kFastDrive);
   const double one_core = 1 / (1 / kFastDrive.copy_speed + 1 / kFastDrive.fault_speed);
   for (const uint64_t size : {kGiB / 16, 2 * kGiB}) {
-    EXPECT_GT(model.speed_of({{model.add_file(size, size), 0, size, at(0)}}), 0.9 * 16 * one_core) << size;
+    EXPECT_GT(model.speed_of({{model.add_file(size, size), 0, size, modelled_memory(0)}}),
+              0.9 * 16 * one_core)
+        << size;
   }
 }
 
@@ -50,12 +49,12 @@ TEST(Defaults, NeverSeekWithinAFileOnARotatingDisk) {
   for (size_t shard = 0; shard < shards.size(); ++shard) {
     for (uint64_t offset = 100, length = 0; offset < kGiB / 2; offset += length) {
       length = dice.between(1, dice.among<size_t>({10'000, 20'000'000}));
-      tensors.push_back({shards[shard], offset, length, at(shard * kGiB + offset)});
+      tensors.push_back({shards[shard], offset, length, modelled_memory(shard * kGiB + offset)});
       std::swap(tensors.back(), tensors[dice.between(0, tensors.size() - 1)]);
     }
   }
   EXPECT_GT(model.speed_of(tensors), 0.98 * 200e6);
-  EXPECT_EQ(model.seeks(), shards.size());
+  EXPECT_EQ(model.tally.seeks, shards.size());
 }
 
 // What is in flight can't be overtaken, so this is what a shallow queue is for.
@@ -65,8 +64,9 @@ TEST(Defaults, KeepAnUrgentReadFromWaitingLong) {
     const File file = model.add_file(2 * kGiB);
     double bulk = 0;
     double urgent = 0;
-    model.submit_at(0, {{file, 0, kGiB, at(0)}}, {}, bulk);
-    model.submit_at(0.03, {{file, kGiB, 2 << 20, at(kGiB)}}, {.priority = Priority::High}, urgent);
+    model.submit_at(0, {{file, 0, kGiB, modelled_memory(0)}}, {}, bulk);
+    model.submit_at(0.03, {{file, kGiB, 2 << 20, modelled_memory(kGiB)}}, {.priority = Priority::High},
+                    urgent);
     model.run();
     EXPECT_LT(urgent, longest);
     EXPECT_GT(bulk, 0.03 + urgent);

@@ -13,7 +13,9 @@ namespace weightlift::testing {
 KnownFile SimulatedStorage::add_file(const SimulatedFile& file) {
   const File made = imaginary_file(files_.size(), file.content.size(), file.device);
   detail::OpenFile& open = *detail::Access::open_file(made);
-  open.block = file.block;
+  open.storage.block = file.block;
+  open.storage.seeks = file.seeks;
+  open.storage.is_remote = file.seeks != detail::Seeks::Cheap;
   if (!file.has_direct) open.own.direct = -1;
   if (!file.has_buffered) open.own.buffered = -1;
   files_.push_back(file);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "file/storage.h"
 #include "queue/read_queue.h"
 #include "support/random_batch.h"
 
@@ -23,7 +24,8 @@ struct SimulatedFile {
   size_t longest_reply = SIZE_MAX;
   std::optional<uint64_t> bad_offset;  // Reads that cover it fail with EIO.
   std::optional<uint64_t> shrunk_to;
-  uint64_t cached_from = 0;  // What the page cache is said to hold.
+  detail::Seeks seeks = detail::Seeks::Cheap;  // As far as the kind of storage tells.
+  uint64_t cached_from = 0;                    // What the page cache is said to hold.
   uint64_t cached_to = 0;
 };
 
@@ -36,6 +38,8 @@ struct Faults {
   std::optional<size_t> ring_breaks_after;  // So many reads. From then on it refuses all with EPERM.
   size_t ring_is_busy_for = 0;              // So many of its next flushes are refused with EAGAIN.
   std::vector<Bytes> unpinnable;            // Direct reads into these fail with EFAULT.
+  std::optional<uint64_t> memory_room;
+  bool has_huge_pages = true;
   // By device: how many more calls it answers before it stalls. The rest end only with the stall.
   std::map<uint64_t, size_t> stalls_after;
 };

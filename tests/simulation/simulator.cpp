@@ -22,14 +22,14 @@ class Simulator::FakeQueue final : public detail::ReadQueue {
   size_t capacity() const override { return capacity_; }
 
   void submit(Request& request) override {
-    const auto& transfer = static_cast<const detail::Transfer&>(request);
+    auto& transfer = static_cast<detail::Transfer&>(request);
     EXPECT_EQ(request.direct, request.fd % 2 == 1);
     EXPECT_GT(request.length, 0U);
     EXPECT_LE(++held_, capacity_) << "a read was given to a queue that can't start it";
     EXPECT_LE(++simulator_.reads_in_flight_[request.device], simulator_.limits_.depth);
     simulator_.log.push_back({&transfer.job(), file_of(request.fd), is_ring_, request.direct,
                               transfer.chunk().route == detail::Route::InPlace, request.offset,
-                              request.length});
+                              request.length, transfer.flight().stream.file != nullptr});
     is_ring_ ? unsent_.push(request) : start(request);
   }
 
@@ -89,9 +89,14 @@ class Simulator::FakeHelpers final : public detail::Helpers {
   void post(Task& task) override {
     posted_lately_ = true;
     waiting_[task.priority].push(task);
-    if (idle_threads_ == 0) return;
-    --idle_threads_;
-    simulator_.later([this] { take_task(); });
+    ++unannounced_;
+  }
+
+  void flush() override {
+    for (size_t left = std::exchange(unannounced_, 0); left > 0 && idle_threads_ > 0; --left) {
+      --idle_threads_;
+      simulator_.later([this] { take_task(); });
+    }
   }
 
   bool withdraw(Task& task) override { return waiting_[task.priority].withdraw(task); }
@@ -121,6 +126,7 @@ class Simulator::FakeHelpers final : public detail::Helpers {
   uint32_t threads_;
   detail::Mailbox<Event>& events_;
   detail::ByPriority<Fifo<Task>> waiting_;
+  size_t unannounced_ = 0;
   bool posted_lately_ = false;
 };
 
@@ -143,12 +149,13 @@ std::unique_ptr<detail::ReadQueue> Simulator::make_pool(uint32_t threads) {
   return std::make_unique<FakeQueue>(*this, false, threads);
 }
 
-std::unique_ptr<detail::Helpers> Simulator::make_helpers(uint32_t threads, detail::Mailbox<Event>& events) {
+std::unique_ptr<detail::Helpers> Simulator::make_helpers(const char* /*thread_name*/, uint32_t threads,
+                                                         detail::Mailbox<Event>& events) {
   return std::make_unique<FakeHelpers>(*this, threads, events);
 }
 
 Result<std::shared_ptr<detail::StagingPool>> Simulator::make_staging(size_t size, size_t slot_bytes) {
-  ++staging_pools_made_;
+  if (slot_bytes == limits_.chunk_bytes) ++staging_pools_made_;
   ++staging_pools_alive_;
   const auto memory = std::make_shared<Guarded>(size);
   const auto destroy = [this, memory](const detail::StagingPool* pool) {
@@ -165,6 +172,13 @@ std::unique_ptr<detail::CacheProbe> Simulator::open_probe(const detail::OpenFile
                                                           uint64_t /*begin*/, uint64_t /*end*/) const {
   probed_device_ = file.device;
   return imaginary_probe(storage_.file(fd).cached_from, storage_.file(fd).cached_to);
+}
+
+std::optional<detail::Duration> Simulator::time_read(int fd, uint64_t /*offset*/, uint64_t /*block*/) const {
+  using namespace std::chrono_literals;
+  probed_device_ = storage_.file(fd).device;
+  if (dice_.one_in(10)) return std::nullopt;
+  return dice_.among<detail::Duration>({100us, 30ms});
 }
 
 Result<Job*> Simulator::submit(const std::vector<Read>& reads, const LoadOptions& options) {

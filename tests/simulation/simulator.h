@@ -23,6 +23,7 @@ class Simulator final : private detail::Platform {
     size_t file;
     bool on_ring, direct, in_place;
     uint64_t offset, length;
+    bool streamed;
   };
 
   Simulator(Dice& dice, Queue queue, const detail::Limits& limits);
@@ -59,6 +60,7 @@ class Simulator final : private detail::Platform {
   bool is_working_for(const detail::Job& job) const { return at_work_.contains(&job); }
   const detail::Scheduler& scheduler() const { return *scheduler_; }
   detail::Time time() const { return now_; }
+  // Those that devices share.
   size_t staging_pools_made() const { return staging_pools_made_; }
 
   Faults faults;
@@ -72,9 +74,12 @@ class Simulator final : private detail::Platform {
   detail::ReadQueue* ring() override;
   bool has_pools() const override { return queue_ != Queue::Uring; }
   std::unique_ptr<detail::ReadQueue> make_pool(uint32_t threads) override;
-  std::unique_ptr<detail::Helpers> make_helpers(uint32_t threads,
+  std::unique_ptr<detail::Helpers> make_helpers(const char* thread_name, uint32_t threads,
                                                 detail::Mailbox<detail::Event>& events) override;
   Result<std::shared_ptr<detail::StagingPool>> make_staging(size_t size, size_t slot_bytes) override;
+  std::optional<uint64_t> memory_room() const override { return faults.memory_room; }
+  bool has_huge_pages() const override { return faults.has_huge_pages; }
+  std::optional<detail::Duration> time_read(int fd, uint64_t offset, uint64_t block) const override;
   std::unique_ptr<detail::CacheProbe> open_probe(const detail::OpenFile& file, int fd, uint64_t begin,
                                                  uint64_t end) const override;
 

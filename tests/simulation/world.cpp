@@ -15,6 +15,8 @@ World::World(uint64_t seed) : dice(seed) {
   Faults& faults = simulator.faults;
   faults.hiccup_one_in = dice.among<size_t>({0, 3, 20});
   faults.is_slow = dice.one_in(3);
+  faults.has_huge_pages = dice.one_in(2);
+  if (dice.one_in(2)) faults.memory_room = dice.among<uint64_t>({0, 1 << 30});
   if (dice.one_in(3)) faults.unpinnable.push_back(lent.bytes());
   if (queue != Queue::Pool && dice.one_in(6)) {
     if (dice.one_in(2)) {
@@ -29,7 +31,7 @@ World::World(uint64_t seed) : dice(seed) {
   const size_t devices = dice.between(1, 3);
   for (size_t file = 0, count = dice.between(devices, 3); file < count; ++file) add_file(file % devices);
   for (uint64_t device = 0; device < devices; ++device) {
-    if (dice.one_in(4)) faults.stalls_after[device] = dice.among<size_t>({0, 1, 4, 15});
+    if (dice.one_in(3)) faults.stalls_after[device] = dice.among<size_t>({0, 1, 4, 15});
   }
 
   if (dice.one_in(20)) {
@@ -49,15 +51,23 @@ detail::Limits World::draw_limits() {
           .staging_bytes = chunk * dice.between(2, 6),
           .cores = dice.among<uint32_t>({1, 4}),
           .bytes_in_flight = dice.among<uint64_t>({2 * chunk, UINT64_MAX}),
-          .staged_chunk_bytes = dice.among<uint64_t>({chunk / 2, chunk}),
           .staged_bytes_in_flight = dice.among<uint64_t>({chunk, UINT64_MAX}),
-          .joined_copy_bytes = dice.among<uint64_t>({0, 4 * chunk})};
+          .joined_copy_bytes = dice.among<uint64_t>({0, 4 * chunk}),
+          .most_bytes_in_flight = dice.among<uint64_t>({0, 16 * chunk}),
+          .low_bytes_in_flight = dice.among<uint64_t>({0, chunk}),
+          .low_chunk_bytes = dice.among<uint64_t>({0, chunk / 2}),
+          .large_chunk_bytes = dice.among<size_t>({0, 2 * chunk}),
+          .streamed_chunk_bytes = dice.among<uint64_t>({0, 4 * chunk}),
+          .distant_threads = dice.among<uint32_t>({0, 32}),
+          .small_slot_bytes = dice.among<size_t>({0, 0, chunk / 2}),
+          .most_large_staging_bytes = 12 * chunk};
 }
 
 void World::add_file(uint64_t device) {
   const size_t size = dice.between(1, dice.among<size_t>({5000, 400'000, 400'000}));
   SimulatedFile file{.content = random_bytes(size, static_cast<unsigned>(files.size())), .device = device};
   devices_.push_back(device);
+  if (dice.one_in(5)) file.seeks = dice.among({detail::Seeks::Unknown, detail::Seeks::Costly});
   if (limits.chunk_bytes % 16384 == 0 && dice.one_in(4)) file.block = 16384;
   const size_t fault = dice.between(0, 15);
   direct_may_fail |= fault <= 3 || simulator.faults.hiccup_one_in != 0;

@@ -11,7 +11,9 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <map>
 #include <stdexcept>
+#include <utility>
 
 namespace weightlift::testing {
 namespace {
@@ -21,6 +23,7 @@ struct Daemon {
   bool page_cache;
   FuseState& state;
   int refused_in_a_row = 0;
+  std::map<uint64_t, uint64_t> offsets{};  // By handle: where its last read ended.
 };
 
 Daemon& this_daemon() { return *static_cast<Daemon*>(fuse_get_context()->private_data); }
@@ -36,6 +39,7 @@ int serve_attributes(const char* path, struct stat* status, fuse_file_info* /*fi
 }
 
 int serve_open(const char* /*path*/, fuse_file_info* file) {
+  file->fh = ++this_daemon().state.opens;
   file->direct_io = this_daemon().page_cache ? 0 : 1;
   return 0;
 }
@@ -52,6 +56,12 @@ int serve_read(const char* /*path*/, char* reply, size_t size, off_t signed_offs
     state.lowest_buffered = std::min(state.lowest_buffered.load(), offset);
     state.highest_buffered = std::max(state.highest_buffered.load(), offset + size);
   }
+
+  const auto [last, is_first] = daemon.offsets.try_emplace(file->fh);
+  const bool seeks = std::exchange(last->second, offset + size) != offset || is_first;
+  state.seeks += seeks ? 1 : 0;
+  if (const unsigned delay = state.read_microseconds + (seeks ? state.seek_microseconds.load() : 0))
+    usleep(delay);
 
   const uint64_t end = std::min<uint64_t>(daemon.content.size(), state.shrunk_to);
   size = static_cast<size_t>(std::min<uint64_t>(size, end - std::min(end, offset)));
@@ -70,7 +80,7 @@ int serve_read(const char* /*path*/, char* reply, size_t size, off_t signed_offs
 }
 
 // Writes a byte to `mounted` once it is.
-[[noreturn]] void serve(Daemon daemon, const std::string& folder, int mounted) {
+[[noreturn]] void serve(Daemon daemon, std::string name, const std::string& folder, int mounted) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   fuse_operations operations{};
   operations.init = [](fuse_conn_info* /*connection*/, fuse_config* config) -> void* {
@@ -80,9 +90,9 @@ int serve_read(const char* /*path*/, char* reply, size_t size, off_t signed_offs
   operations.getattr = serve_attributes;
   operations.open = serve_open;
   operations.read = serve_read;
-  std::string name = "faulty";
-  std::array<char*, 2> words{name.data(), nullptr};
-  fuse_args arguments{1, words.data(), 0};
+  std::string type = "-osubtype=" + name;
+  std::array<char*, 3> words{name.data(), type.data(), nullptr};
+  fuse_args arguments{2, words.data(), 0};
   fuse* session = fuse_new(&arguments, &operations, sizeof operations, &daemon);
   if (session != nullptr && fuse_mount(session, folder.c_str()) == 0 && write(mounted, "!", 1) == 1)
     fuse_loop(session);
@@ -91,14 +101,14 @@ int serve_read(const char* /*path*/, char* reply, size_t size, off_t signed_offs
 
 }  // namespace
 
-FaultyFuse::FaultyFuse(Bytes content, bool page_cache)
+FaultyFuse::FaultyFuse(Bytes content, bool page_cache, const std::string& subtype)
     : state_(new(mmap(nullptr, sizeof(FuseState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
                  FuseState) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::runtime_error("can't make a pipe");
   const UniqueFd answer(ends[0]);
   daemon_ = fork();
-  if (daemon_ == 0) serve({content, page_cache, *state_}, folder_.path("mnt"), ends[1]);
+  if (daemon_ == 0) serve({content, page_cache, *state_}, subtype, folder_.path("mnt"), ends[1]);
   close(ends[1]);
   char byte = 0;
   if (read(answer.get(), &byte, 1) != 1) throw std::runtime_error("can't mount FUSE");

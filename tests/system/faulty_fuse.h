@@ -24,6 +24,11 @@ struct FuseState {
   std::atomic<uint64_t> bad_offset = kNever;  // Reads that cover it get EIO.
   std::atomic<uint64_t> shrunk_to = kNever;
 
+  std::atomic<unsigned> read_microseconds = 0;
+  std::atomic<unsigned> seek_microseconds = 0;  // For a read that isn't where its handle's last one ended.
+
+  std::atomic<size_t> opens = 0;
+  std::atomic<size_t> seeks = 0;
   std::atomic<bool> is_stalled = false;
   std::atomic<size_t> reads = 0;
   std::atomic<size_t> direct_reads = 0;
@@ -35,8 +40,8 @@ struct FuseState {
 class FaultyFuse {
  public:
   // Without `page_cache`, every read reaches the daemon as it was made, and a short reply isn't taken for the
-  // end.
-  FaultyFuse(Bytes content, bool page_cache);
+  // end. The mount's type is "fuse." and the `subtype`.
+  FaultyFuse(Bytes content, bool page_cache, const std::string& subtype = "faulty");
   FaultyFuse(const FaultyFuse&) = delete;
   FaultyFuse& operator=(const FaultyFuse&) = delete;
   ~FaultyFuse();

@@ -7,6 +7,8 @@
 #include <deque>
 #include <thread>
 
+#include "base/access.h"
+#include "file/open_file.h"
 #include "support/callbacks.h"
 #include "system/call_hooks.h"
 #include "system/faulty_fuse.h"
@@ -32,7 +34,12 @@ class Fuse : public OnEachQueue {
   }
 
   static Engine small_engine() { return make_engine({.chunk_bytes = kLater, .depth = 4}); }
-  static File open_on(const FaultyFuse& fuse) { return must(File::open(fuse.path())); }
+  // These tests are of direct reads, which a small load makes only on a mount that is known to suit them.
+  static File as_if_known(const File& file) {
+    detail::Access::open_file(file)->storage.seeks = detail::Seeks::Cheap;
+    return file;
+  }
+  static File open_on(const FaultyFuse& fuse) { return as_if_known(must(File::open(fuse.path()))); }
 
   Report load_rightly(const File& file, size_t misalignment = 0) const {
     Guarded memory(kSize, misalignment);
@@ -192,14 +199,15 @@ TEST_P(Fuse, ThatLiesIsNoticedBeneathOverlayfs) {
   const MountFolder folder;
   ASSERT_TRUE(folder.run("mkdir upper; mount -t overlay -o lowerdir=upper:$(dirname '" + fuse.path() +
                          "') overlay mnt"));
-  EXPECT_TRUE(noted_once(load_rightly(must(File::open(folder.path("mnt/model.bin")))), "wrong bytes"));
+  EXPECT_TRUE(
+      noted_once(load_rightly(as_if_known(must(File::open(folder.path("mnt/model.bin"))))), "wrong bytes"));
 }
 
 TEST_P(Fuse, ThatLiesIsNoticedWhateverTheDescriptorAndTheDestination) {
   FaultyFuse fuse(content_, /*page_cache=*/false);
   fuse->direct_gives_zeros = true;
   const auto descriptor = [&](int flags) { return UniqueFd(open(fuse.path().c_str(), flags | O_CLOEXEC)); };
-  EXPECT_TRUE(noted_once(load_rightly(must(File::adopt(descriptor(O_DIRECT)))), "wrong bytes"));
+  EXPECT_TRUE(noted_once(load_rightly(as_if_known(must(File::adopt(descriptor(O_DIRECT))))), "wrong bytes"));
   EXPECT_TRUE(
       noted_once(load_rightly(must(File::adopt(descriptor(0), {.reopen = false, .may_set_direct = true}))),
                  "can't be checked"));

@@ -9,9 +9,9 @@
 #include "chart.h"
 #include "check.h"
 #include "commands.h"
+#include "common/memory_room.h"
 #include "comparison.h"
 #include "interrupt.h"
-#include "machine/memory_room.h"
 #include "output.h"
 #include "profile_writer.h"
 #include "progress_bar.h"
@@ -23,12 +23,13 @@
 namespace weightlift::command {
 namespace {
 
+using bench::kLargestSample;
 using bench::must;
 using bench::Subject;
 
-constexpr uint64_t kSampleBytes = 32 << 20;
-// A run holds the shared buffer, a new one and the cached file, and the rest of the machine needs room too.
-constexpr uint64_t kMemoryPerByte = 4;
+// A run holds the two shared buffers, a new one and the cached file, and the rest of the machine needs room
+// too.
+constexpr uint64_t kMemoryPerByte = 5;
 
 std::unique_ptr<Output> open_output(const std::optional<std::string>& path, const struct stat& source) {
   if (!path) return nullptr;
@@ -50,8 +51,10 @@ uint64_t choose_length(const BenchArguments& arguments, const std::string& path,
   if (size == 0)
     throw std::runtime_error(
         fmt::format("'{}' is empty: give a file with bytes to measure, or a folder", path));
-  const uint64_t room = machine::available_memory() / kMemoryPerByte;
-  if (!arguments.length) return std::min({bench::affordable_bytes(Subject(path, kSampleBytes)), size, room});
+  const std::optional<uint64_t> free_memory = detail::memory_room();
+  if (!free_memory) throw std::runtime_error("can't learn about memory from '/proc/meminfo'");
+  const uint64_t room = *free_memory / kMemoryPerByte;
+  if (!arguments.length) return std::min({bench::affordable_bytes(path), size, room});
   if (made == nullptr) must(must(File::open(path)).slice(0, *arguments.length));
   if (*arguments.length > room) {
     throw std::runtime_error(
@@ -70,7 +73,7 @@ void run(const BenchArguments& arguments) {
   const auto profile = open_output(arguments.save_profile, status);
 
   std::optional<bench::TemporaryFile> made;
-  if (S_ISDIR(status.st_mode)) made.emplace(arguments.target, arguments.length ? 0 : kSampleBytes);
+  if (S_ISDIR(status.st_mode)) made.emplace(arguments.target, arguments.length ? 0 : kLargestSample);
   const std::string path = made ? made->path() : arguments.target;
   const uint64_t length = choose_length(arguments, path, made ? &*made : nullptr);
   if (made) made->grow_to(length);
@@ -81,7 +84,8 @@ void run(const BenchArguments& arguments) {
     if (interrupted()) throw std::runtime_error("cancelled");
     bar->draw(static_cast<uint64_t>(share * 1000), 1000, doing);
   };
-  const bench::Comparison comparison = bench::compare(subject, arguments.rounds, on_progress);
+  const bench::Comparison comparison = bench::compare(
+      subject, arguments.rounds, /*may_leave_out_slow=*/!arguments.rounds && !arguments.length, on_progress);
   bar.reset();
   if (comparison.rows.empty())
     throw std::runtime_error("nothing could be measured. " + comparison.notes.back());

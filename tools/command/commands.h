@@ -18,9 +18,12 @@ struct LoadArguments {
   std::optional<uint64_t> length;
   Queue queue = Queue::Auto;
   std::optional<Cache> cache;
+  uint32_t depth = 0;
+  std::optional<uint64_t> chunk;
   Into into = Into::Host;
   std::optional<std::string> profile;
   std::optional<std::string> output;
+  std::optional<std::string> trace;
   std::vector<std::string> tensors;
   std::optional<std::string> sha256;
   bool json = false;

@@ -1,8 +1,8 @@
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 #include <weightlift/engine.h>
 #include <weightlift/profile.h>
 #include <weightlift/sha256.h>
@@ -11,11 +11,13 @@
 #include "interrupt.h"
 #include "output.h"
 #include "progress_bar.h"
+#include "report_text.h"
 #include "selection.h"
 #include "size.h"
 #include "source.h"
 #include "target.h"
 #include "text.h"
+#include "timeline.h"
 #include "warnings.h"
 
 namespace weightlift::command {
@@ -36,6 +38,10 @@ Result<std::pair<Options, LoadOptions>> choose_settings(const LoadArguments& arg
     // A descriptor may have only O_DIRECT to offer, and a profile must not make a load fail.
     if (!is_descriptor(arguments.source)) cache = profile->best_cache(arguments.queue);
   }
+  if (arguments.chunk) options.chunk_bytes = static_cast<size_t>(*arguments.chunk);
+  // The pool's depth is its number of threads.
+  if (arguments.depth != 0) options.depth = options.threads = arguments.depth;
+  options.threads = std::min(options.threads, 1024U);
   return std::pair(options, LoadOptions{.cache = arguments.cache.value_or(cache)});
 }
 
@@ -52,37 +58,19 @@ Result<Report> watch(Load& load) {
   return load.wait();
 }
 
-std::string as_json(const Report& report, double seconds) {
-  nlohmann::ordered_json json{{"bytes", report.bytes},
-                              {"seconds", seconds},
-                              {"queue", report.queue == Queue::Uring ? "uring" : "pool"},
-                              {"bytes_in_place", report.bytes_in_place},
-                              {"bytes_staged", report.bytes_staged},
-                              {"bytes_buffered", report.bytes_buffered},
-                              {"bytes_read", report.bytes_read},
-                              {"fallbacks", nlohmann::ordered_json::array()}};
-  for (const std::string& fallback : report.fallbacks) json["fallbacks"].push_back(printable(fallback));
-  return json.dump(2) + "\n";
+Result<std::unique_ptr<Output>> open_if_named(const std::optional<std::string>& path,
+                                              const Selection& selection) {
+  if (!path) return std::unique_ptr<Output>();
+  return Output::open(*path, selection.sources);
 }
 
-std::string as_text(const LoadArguments& arguments, const Selection& selection, const Target& target,
-                    const Report& report, double seconds) {
-  std::string text =
-      fmt::format("Loaded {}{} from {}{} in {:.3f} s: {:.2f} GB/s through {}\n", format_size(report.bytes),
-                  selection.is_tensors ? " of " + counted(selection.ranges.size(), "tensor") : "",
-                  printable(arguments.source), target.description(), seconds,
-                  static_cast<double>(report.bytes) / seconds / 1e9,
-                  report.queue == Queue::Uring ? "io_uring" : "the pread pool");
-  const auto add_route = [&](const char* route, uint64_t bytes, const char* meaning) {
-    if (bytes > 0) text += fmt::format("  {:<9}{:>9}  {}\n", route, format_size(bytes), meaning);
-  };
-  add_route("in place", report.bytes_in_place, "O_DIRECT, with no copy");
-  add_route("staged", report.bytes_staged, "O_DIRECT, then one copy");
-  add_route("buffered", report.bytes_buffered, "through the page cache");
-  if (arguments.sha256) text += "The SHA-256 matches.\n";
-  for (const std::string& fallback : report.fallbacks)
-    text += fmt::format("Fallback: {}\n", printable(fallback));
-  return text;
+std::string headline(const LoadArguments& arguments, const Selection& selection, const Target& target,
+                     const Report& report, double seconds) {
+  return fmt::format("Loaded {}{} from {}{} in {:.3f} s: {:.2f} GB/s through {}\n", format_size(report.bytes),
+                     selection.is_tensors ? " of " + counted(selection.ranges.size(), "tensor") : "",
+                     printable(arguments.source), target.description(), seconds,
+                     static_cast<double>(report.bytes) / seconds / 1e9,
+                     report.queue == Queue::Uring ? "io_uring" : "the pread pool");
 }
 
 }  // namespace
@@ -92,12 +80,11 @@ Result<void> run_load(const LoadArguments& arguments) {
   const Result<Selection> selection = Selection::open(arguments);
   if (!selection) return selection.error();
 
-  std::unique_ptr<Output> output;
-  if (arguments.output) {
-    auto opened = Output::open(*arguments.output, selection->sources);
-    if (!opened) return opened.error();
-    output = std::move(*opened);
-  }
+  const Result<std::unique_ptr<Output>> opened = open_if_named(arguments.output, *selection);
+  if (!opened) return opened.error();
+  Output* output = opened->get();
+  const Result<std::unique_ptr<Output>> trace = open_if_named(arguments.trace, *selection);
+  if (!trace) return trace.error();
 
   auto settings = choose_settings(arguments);
   if (!settings) return settings.error();
@@ -108,6 +95,8 @@ Result<void> run_load(const LoadArguments& arguments) {
     verifier = std::move(*made);
     settings->second.observer = verifier.get();
   }
+  Timeline timeline(start);
+  if (*trace) settings->second.tracer = &timeline;
   Result<Engine> engine = Engine::create(settings->first);
   if (!engine) return engine.error();
   Result<Target> target = Target::allocate(arguments.into, selection->size, selection->alignment);
@@ -121,18 +110,21 @@ Result<void> run_load(const LoadArguments& arguments) {
   Result<Load> load = engine->submit(reads, settings->second);
   if (!load) return load.error();
   const Result<Report> report = watch(*load);
-  if (!report) return report.error();
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  // A load that was cancelled for being slow is well worth its timeline.
+  const Result<void> traced = *trace ? timeline.write_to(**trace) : Result<void>();
+  if (!report) return report.error();
 
   if (!selection->is_tensors && arguments.offset == 0 && !arguments.length)
     warn_if_failed_download(arguments.source);
   if (output) {
     if (auto written = target->write_to(*output, places); !written) return written;
   }
-  const std::string summary =
-      arguments.json ? as_json(*report, seconds) : as_text(arguments, *selection, *target, *report, seconds);
+  const std::string summary = arguments.json ? report_as_json(*report, seconds)
+                                             : headline(arguments, *selection, *target, *report, seconds) +
+                                                   report_as_text(*report, arguments.sha256.has_value());
   std::fputs(summary.c_str(), output && output->is_stdout() ? stderr : stdout);
-  return {};
+  return traced;
 }
 
 }  // namespace weightlift::command

@@ -52,6 +52,11 @@ void add_choice(CLI::App& app, const std::string& flag, Target& target,
 void check_usage(const LoadArguments& arguments) {
   if (arguments.sha256 && !detail::sha256_digits(*arguments.sha256))
     throw CLI::ValidationError("--sha256", "give 64 hexadecimal digits");
+  if (const auto chunk = arguments.chunk; chunk && (*chunk == 0 || *chunk % 4096 != 0 || *chunk > 256 << 20))
+    throw CLI::ValidationError("--chunk", "give a multiple of 4096, up to 256MiB");
+  if (arguments.trace == "-") throw CLI::ValidationError("--trace", "stdout has the summary: name a file");
+  if (arguments.trace && arguments.trace == arguments.output)
+    throw CLI::ValidationError("--trace", "the output goes to the same file");
   if (!names_many_files(arguments.source)) return;
   if (arguments.sha256 || arguments.offset != 0 || arguments.length) {
     throw CLI::ValidationError(arguments.sha256 ? "--sha256" : "--offset and --length",
@@ -60,7 +65,8 @@ void check_usage(const LoadArguments& arguments) {
 }
 
 CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
-  CLI::App* load = app.add_subcommand("load", "Load a file into memory, and say how fast and by which route");
+  CLI::App* load =
+      app.add_subcommand("load", "Load a file into memory, and say how fast, and what held it back");
   load->add_option("SOURCE", arguments.source, kModelHelp)->required();
   add_size(*load, "--offset", arguments.offset, "Start here in the file (default: 0)");
   add_size(*load, "--length", arguments.length, "Load this many bytes (default: to the end)");
@@ -70,6 +76,10 @@ CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
   add_choice<Cache>(*load, "--cache", arguments.cache,
                     {{"auto", Cache::Auto}, {"direct", Cache::Direct}, {"buffered", Cache::Buffered}},
                     "O_DIRECT or the page cache (default: auto, which falls back)");
+  load->add_option("--depth", arguments.depth, "The most reads in flight (default: learned from the storage)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 4096));
+  add_size(*load, "--chunk", arguments.chunk, "The most that one read moves (default: learned too)");
   add_choice<Into>(*load, "--into", arguments.into,
                    {{"host", Into::Host},
                     {"memfd", Into::Memfd},
@@ -90,6 +100,8 @@ CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
   load->add_option("--output", arguments.output,
                    "Write the loaded bytes here; with -, to stdout, and the summary to stderr")
       ->type_name("FILE");
+  load->add_option("--trace", arguments.trace, "Write a timeline of the load here, for Perfetto")
+      ->type_name("FILE");
   load->add_flag("--json", arguments.json, "Print the summary as JSON");
   load->callback([&arguments] { check_usage(arguments); });
   load->footer(R"(Sizes: 4096, 0x1000, 4k, 4KiB and 1.5G count in 1024s; 4kB and 4MB in 1000s.
@@ -98,6 +110,7 @@ Examples:
   weightlift load model.safetensors
   weightlift load model.safetensors --queue pool --cache direct --json
   weightlift load model.safetensors --into cuda
+  weightlift load /mnt/bucket/model.gguf --trace load.json
   weightlift load models/llama --tensors 'model.layers.0.*'
   weightlift load app.apk --offset 0x2004 --length 512M --output - | sha256sum
   exec {FD}<model.safetensors; weightlift load fd:///$FD)");

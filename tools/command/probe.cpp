@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
+#include <memory>
 #include <vector>
 
 #include <fmt/format.h>
@@ -10,6 +12,7 @@
 #include <weightlift/engine.h>
 
 #include "commands.h"
+#include "common/failure.h"
 #include "size.h"
 #include "source.h"
 #include "text.h"
@@ -25,55 +28,82 @@ struct Check {
 };
 
 // Really reads the start of the file: some filesystems and sandboxes refuse only then.
-Result<void> try_load(const File& file, Queue queue, Cache cache) {
+Result<Report> try_load(const File& file, Queue queue, Cache cache) {
   Result<Engine> engine = Engine::create({.queue = queue});
   if (!engine) return engine.error();
   const Result<File> start = file.slice(0, std::min<uint64_t>(file.size(), 16 * file.alignment()));
   if (!start) return start.error();
-  const Result<Loaded> loaded = engine->load(*start, {.cache = cache});
-  if (!loaded) return loaded.error();
-  return {};
+  Result<Buffer> buffer = Buffer::allocate_for(*start);
+  if (!buffer) return buffer.error();
+  // Not load(), which may do so small a read without the queue.
+  const Result<Load> load = engine->submit({{*start, 0, start->size(), *buffer}}, {.cache = cache});
+  return load ? load->wait() : load.error();
 }
 
-Check check(const char* name, const char* title, const Result<void>& outcome,
-            const std::string& if_it_works) {
+template <typename T>
+Check check(const char* name, const char* title, const Result<T>& outcome, const std::string& if_it_works) {
   return {name, title, outcome.ok(), outcome ? if_it_works : printable(outcome.error().message())};
 }
 
-Result<void> try_direct(const File& file) {
-  Result<void> outcome = try_load(file, Queue::Auto, Cache::Direct);
+Result<Report> try_direct(const File& file) {
+  Result<Report> outcome = try_load(file, Queue::Auto, Cache::Direct);
   if (!outcome || file.size() >= file.alignment()) return outcome;
   return Error(ErrorCode::Unsupported, "the file holds no whole block to try it on: probe a larger one");
 }
 
-Result<void> try_huge_pages() {
+// Why new memory has small pages, where the system's settings say.
+std::optional<std::string> why_huge_pages_are_off() {
   constexpr const char* kSetting = "/sys/kernel/mm/transparent_hugepage/enabled";
-  const auto no = [](const std::string& why) { return Error(ErrorCode::Unsupported, why); };
+  if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1)
+    return "a parent process turned them off, which slows loads: start without PR_SET_THP_DISABLE";
   std::string modes;
-  if (!std::getline(std::ifstream(kSetting), modes)) {
-    return no(fmt::format("can't read {}: the kernel has none, or a sandbox hides the setting", kSetting));
-  }
-  if (modes.find("[never]") != std::string::npos) {
-    return no(fmt::format("they are off, which slows loads: write 'madvise' to {}", kSetting));
-  }
-  if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1) {
-    return no("a parent process turned them off, which slows loads: start without PR_SET_THP_DISABLE");
-  }
-  return {};
+  if (!std::getline(std::ifstream(kSetting), modes))
+    return fmt::format("can't read {}: the kernel has none, or a sandbox hides the setting", kSetting);
+  if (modes.find("[never]") == std::string::npos) return std::nullopt;
+  return fmt::format("they are off, which slows loads: write 'madvise' to {}", kSetting);
 }
 
-std::string as_json(const File& file, const std::vector<Check>& checks) {
+// The fewest bytes of which a load reports the pages.
+constexpr size_t kSampleBytes = 16 << 20;
+
+// Really loads into new memory, since the settings alone don't tell what it gets.
+Result<void> try_huge_pages(const Destination& memory, const char* usual_cause) {
+  return detail::without_throwing([&]() -> Result<void> {
+    const Buffer zeros = detail::or_throw(Buffer::allocate_memfd(kSampleBytes));
+    const File source = detail::or_throw(File::borrow(zeros.fd()));
+    const Report report = detail::or_throw(detail::or_throw(Engine::create()).load(source, memory));
+    if (report.huge_pages == true) return {};
+    return Error(ErrorCode::Unsupported, why_huge_pages_are_off().value_or(usual_cause));
+  });
+}
+
+Result<void> try_huge_pages_of(Result<Buffer> buffer, const char* usual_cause) {
+  return buffer ? try_huge_pages(*buffer, usual_cause) : buffer.error();
+}
+
+Result<void> try_huge_pages_of_malloc() {
+  const std::unique_ptr<void, void (*)(void*)> memory(std::malloc(kSampleBytes), std::free);
+  return try_huge_pages({memory.get(), kSampleBytes},
+                        "this system gives them only on request, so a large load into such memory is staged: "
+                        "use a Buffer");
+}
+
+std::string as_json(const File& file, const std::string& storage, const std::vector<Check>& checks) {
   nlohmann::ordered_json json{
-      {"source", printable(file.name())}, {"bytes", file.size()}, {"alignment", file.alignment()}};
+      {"source", printable(file.name())},
+      {"bytes", file.size()},
+      {"alignment", file.alignment()},
+      {"storage", storage.empty() ? nlohmann::ordered_json(nullptr) : nlohmann::ordered_json(storage)}};
   for (const Check& found : checks)
     json["checks"][found.name] = {{"works", found.works}, {"detail", found.detail}};
   return json.dump(2) + "\n";
 }
 
-std::string as_text(const File& file, const std::vector<Check>& checks) {
-  std::string text = fmt::format("{}: {}\n", printable(file.name()), format_size(file.size()));
+std::string as_text(const File& file, const std::string& storage, const std::vector<Check>& checks) {
+  std::string text = fmt::format("{}: {}{}\n", printable(file.name()), format_size(file.size()),
+                                 storage.empty() ? "" : " on " + storage);
   for (const Check& found : checks) {
-    text += fmt::format("  {:<12}{:<5}{}\n", found.title, found.works ? "yes" : "no", found.detail);
+    text += fmt::format("  {:<20}{:<5}{}\n", found.title, found.works ? "yes" : "no", found.detail);
   }
   return text;
 }
@@ -91,10 +121,25 @@ Result<void> run_probe(const ProbeArguments& arguments) {
       check("uring", "io_uring", try_load(file, Queue::Uring, Cache::Auto), "the default queue"),
       check("pool", "pread pool", try_load(file, Queue::Pool, Cache::Auto),
             "the queue where io_uring is refused"),
-      check("huge_pages", "huge pages", try_huge_pages(), "for buffers of 2 MiB or more"),
+      check("huge_pages", "huge pages: Buffer",
+            try_huge_pages_of(
+                Buffer::allocate(kSampleBytes),
+                "the kernel gave none: its memory is fragmented, or its huge pages are over 2 MiB"),
+            "for buffers of 2 MiB or more"),
+      check("huge_pages_memfd", "huge pages: memfd",
+            try_huge_pages_of(
+                Buffer::allocate_memfd(kSampleBytes),
+                "the kernel gave none: that takes Linux 6.1, and shmem_enabled other than 'deny'"),
+            "for a memfd or a udmabuf, as a load fills it"),
+      check("huge_pages_malloc", "huge pages: malloc", try_huge_pages_of_malloc(),
+            "so MemoryHint::HugePages spares a copy"),
   };
-  std::fputs((arguments.json ? as_json(file, checks) : as_text(file, checks)).c_str(), stdout);
-  return try_load(file, Queue::Auto, Cache::Auto);
+  const Result<Report> report = try_load(file, Queue::Auto, Cache::Auto);
+  const std::string storage = report ? printable(report->storage) : "";
+  std::fputs((arguments.json ? as_json(file, storage, checks) : as_text(file, storage, checks)).c_str(),
+             stdout);
+  if (!report) return report.error();
+  return {};
 }
 
 }  // namespace weightlift::command

@@ -5,12 +5,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <vector>
 
 #include <fmt/format.h>
 
 #include "common/failure.h"
-#include "machine/memory_room.h"
+#include "common/memory_room.h"
 #include "size.h"
 #include "text.h"
 
@@ -28,12 +29,38 @@ Result<void> sync_for_reading(int dma_buf, uint64_t edge) {
   return {};
 }
 
-// A cgroup lets any allocation succeed, and kills the process that then fills it.
-Result<void> check_cgroup(uint64_t size) {
+bool fits_in(uint64_t room, uint64_t size) {
   constexpr uint64_t kStagingAndThreads = 48 << 20;
   const uint64_t page_tables = size / 512;
-  const std::optional<machine::CgroupMemory> cgroup = machine::tightest_cgroup();
-  if (!cgroup || size + page_tables + std::min(size, kStagingAndThreads) <= cgroup->room) return {};
+  return size <= room && page_tables + std::min(size, kStagingAndThreads) <= room - size;
+}
+
+// ZFS gives its cache back on demand, but the kernel doesn't count that as available.
+uint64_t bytes_in_zfs_cache() {
+  detail::Lines statistics("/proc/spl/kstat/zfs/arcstats");
+  for (std::string_view line; !(line = statistics.next()).empty();) {
+    if (line.starts_with("size ")) return std::strtoull(&line[line.rfind(' ')], nullptr, 10);
+  }
+  return 0;
+}
+
+// The kernel lets an allocation succeed that it can't back, and kills the process that then fills it.
+Result<void> check_machine(uint64_t size) {
+  const std::optional<uint64_t> available = detail::machine_memory_room();
+  if (!available) return {};
+  const uint64_t swap = detail::number_in("/proc/meminfo", "SwapFree:").value_or(0) << 10U;
+  const uint64_t room = *available + swap + bytes_in_zfs_cache();
+  if (fits_in(room, size)) return {};
+  return Error(ErrorCode::OutOfResources,
+               fmt::format("there isn't the memory to load {}, since this machine has {} free: free some, or "
+                           "load a smaller part",
+                           format_size(size), format_size(room)));
+}
+
+// So does a cgroup.
+Result<void> check_cgroup(uint64_t size) {
+  const std::optional<detail::CgroupMemory> cgroup = detail::tightest_cgroup();
+  if (!cgroup || fits_in(cgroup->room, size)) return {};
   return Error(
       ErrorCode::OutOfResources,
       fmt::format("there isn't the memory to load {}, since this cgroup has {} left of its limit of {}: "
@@ -56,6 +83,7 @@ Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
 
   // A dma-buf heap's memory isn't charged to the cgroup.
   if (auto fits = into == Into::DmaBuf ? Result<void>() : check_cgroup(size); !fits) return fits.error();
+  if (auto fits = check_machine(size); !fits) return fits.error();
   Result<Buffer> buffer = into == Into::Host     ? Buffer::allocate(size, alignment)
                           : into == Into::Memfd  ? Buffer::allocate_memfd(size)
                           : into == Into::DmaBuf ? Buffer::allocate_dma_buf(size)

@@ -1,7 +1,7 @@
 find_package(fmt 8 REQUIRED)
 
-# The memory that this machine and its devices have, for the command and the benchmarks. It is not a public interface.
-add_library(weightlift_machine STATIC memory_room.cpp opencl_memory.cpp cuda_memory.cpp)
+# The memory of this machine's devices, for the command and the benchmarks. It is not a public interface.
+add_library(weightlift_machine STATIC opencl_memory.cpp cuda_memory.cpp)
 target_compile_features(weightlift_machine PUBLIC cxx_std_20)
 target_include_directories(weightlift_machine PUBLIC .. ${PROJECT_SOURCE_DIR}/engine)
 target_link_libraries(weightlift_machine PUBLIC weightlift::core fmt::fmt)

@@ -151,7 +151,7 @@ void ReadAhead::count(const Report& loaded, uint64_t bytes_copied) {
     report_.bytes += bytes_copied;
     (was_buffered ? report_.bytes_buffered : report_.bytes_staged) += bytes_copied;
   } else {
-    detail::add_bytes(report_, loaded);
+    detail::add_work(report_, loaded);
   }
   detail::add_ways(report_, loaded);
 }

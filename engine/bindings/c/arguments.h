@@ -45,7 +45,7 @@ LoadOptions load_options_of(const weightlift_load_options* from);
 Destination destination_of(const weightlift_destination& from, Sinks& sinks);
 
 // `output` may be null.
-void give_report(Report report, weightlift_report** output);
+void give_report(Report given, weightlift_report** output);
 
 inline weightlift_progress to_c(const Progress& progress) {
   return {progress.bytes_done, progress.bytes_total, progress.reads_done, progress.reads_total};

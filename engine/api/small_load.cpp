@@ -1,0 +1,71 @@
+#include "api/small_load.h"
+
+#include <unistd.h>
+
+#include "base/access.h"
+#include "file/cache_probe.h"
+#include "file/read_now.h"
+#include "memory/buffer_part.h"
+#include "schedule/ledger.h"
+
+namespace weightlift::detail {
+namespace {
+
+constexpr uint64_t kLargestSmallLoad = 1 << 20;
+
+// A read that the device never hears of would escape a depth or a chunk size that the caller has given, and
+// a Low one would overtake the loads that wait.
+bool may_bypass_device(uint64_t size, const LoadOptions& options, const Limits& limits) {
+  return limits.most_bytes_in_flight != 0 && size <= limits.chunk_bytes && options.priority != Priority::Low;
+}
+
+bool read_directly(const OpenFile& file, uint64_t offset, std::span<std::byte> into, HostMemory* memory) {
+  if (memory != nullptr) memory->hide_from_children();
+  const bool complete = read_in_place(file.own.direct, file.storage.block, offset, into);
+  if (memory != nullptr) memory->show_to_children();
+  return complete;
+}
+
+}  // namespace
+
+std::optional<Report> load_on_this_thread(const File& file, const Destination& destination,
+                                          const LoadOptions& options, const Limits& limits) {
+  const Time start = std::chrono::steady_clock::now();
+  const uint64_t size = file.size();
+  if (size == 0 || size > kLargestSmallLoad || options.cache == Cache::Buffered) return {};
+  if (options.observer != nullptr || options.tracer != nullptr) return {};
+  if (!options.wait_for.empty() || Access::dma_buf(destination)) return {};
+  const Access::Place place = Access::place(destination);
+  const auto& buffer = Access::part(destination);
+  if (place.memory == nullptr || !fits(place.offset, size, place.size)) return {};
+  if (buffer && buffer->memory->lost_in_fork()) return {};
+
+  // A file with no direct I/O goes to the scheduler too, which reports that.
+  const OpenFile& open = *Access::open_file(file);
+  if (open.own.direct < 0) return {};
+  const uint64_t base = Access::base(file);
+  const std::span into(place.memory + place.offset, static_cast<size_t>(size));
+  const std::optional<bool> cached =
+      options.cache == Cache::Auto ? is_all_cached(open, base, base + size) : false;
+  if (!cached) return {};
+  const bool complete =
+      *cached
+          ? pread(open.own.buffered, into.data(), into.size(), static_cast<off_t>(base)) == std::ssize(into)
+          : open.suits_direct_reads() && may_bypass_device(size, options, limits) &&
+                Access::hint(destination) != MemoryHint::Unpinnable &&
+                read_directly(open, base, into, buffer ? buffer->memory.get() : nullptr);
+  if (!complete) return {};
+
+  Report report;
+  report.bytes = report.bytes_read = report.largest_request_bytes = size;
+  (*cached ? report.bytes_buffered : report.bytes_in_place) = size;
+  report.requests = 1;
+  report.queue = Queue::Pool;
+  report.storage = open.storage.name;
+  report.why_way = *cached ? kWasCached : "it is one read";
+  report.seconds = report.block_seconds = seconds_between(start, std::chrono::steady_clock::now());
+  (*cached ? report.copy_seconds : report.storage_seconds) = report.seconds;
+  return report;
+}
+
+}  // namespace weightlift::detail

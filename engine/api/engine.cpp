@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <future>
 #include <optional>
 
 #include <weightlift/engine.h>
@@ -35,11 +34,12 @@ class Runtime {
 
   // Starts the thread, and waits until it has set the scheduler up.
   Result<void> start() {
-    std::future<Result<void>> set_up = set_up_.get_future();
     pthread_t thread{};
     if (const int error = start_thread<&Runtime::run>(thread, *this)) return cannot_start_thread(error);
     thread_ = thread;
-    return set_up.get();
+    while (!has_set_up_.wait(-1, std::nullopt)) {
+    }
+    return set_up_;
   }
 
   static const char* thread_name() { return "weightlift-loop"; }
@@ -60,7 +60,8 @@ class Runtime {
   void run() {
     // Only set-up can throw: once it serves, the scheduler deals with its own allocations.
     const Result<void> ready = without_throwing([this] { return set_up(); });
-    set_up_.set_value(ready);
+    set_up_ = ready;
+    has_set_up_.ring();
     if (ready) serve();
     scheduler_.reset();
     platform_.reset();
@@ -74,7 +75,7 @@ class Runtime {
       if (made) {
         ring = std::move(*made);
       } else if (queue_ == Queue::Auto) {
-        why_no_ring = fmt::format(FMT_COMPILE("Used the pread pool, because {}."), made.error().message());
+        why_no_ring = fill_in("Used the pread pool, because {}.", {made.error().message()});
       } else {
         return make_error(made.error().code(), made.error().system_errno(),
                           FMT_COMPILE("{}; or use the auto or pool queue"), made.error().message());
@@ -99,7 +100,8 @@ class Runtime {
   Doorbell doorbell_;
   std::optional<SystemPlatform> platform_;
   std::optional<Scheduler> scheduler_;
-  std::promise<Result<void>> set_up_;
+  Result<void> set_up_;
+  Doorbell has_set_up_;
   std::optional<pthread_t> thread_;
   std::atomic<bool> stopping_ = false;
 };

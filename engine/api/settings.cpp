@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "base/alignment.h"
 #include "base/errors.h"
@@ -49,9 +50,10 @@ void leave_room_to_learn(const Options& options, Limits& limits) {
   }
   if (options.threads == 0) limits.distant_threads = 64;
   if (options.staging_bytes != 0) return;
-  limits.small_slot_bytes = std::min<size_t>(64 << 10, limits.chunk_bytes / 2);
+  limits.small_slot_bytes = std::bit_floor(std::min<size_t>(64 << 10, limits.chunk_bytes / 2));
   limits.large_chunk_bytes = options.chunk_bytes == 0 ? 4 << 20 : 0;
-  limits.most_large_staging_bytes = kMostBytes - kDefaults.staging_bytes;
+  limits.most_large_staging_bytes =
+      kMostBytes - kDefaults.staging_bytes - kMostSmallSlots * limits.small_slot_bytes;
 }
 
 }  // namespace

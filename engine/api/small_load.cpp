@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/access.h"
 #include "file/cache_probe.h"
 #include "file/read_now.h"
@@ -11,12 +13,10 @@
 namespace weightlift::detail {
 namespace {
 
-constexpr uint64_t kLargestSmallLoad = 1 << 20;
-
-// A read that the device never hears of would escape a depth or a chunk size that the caller has given, and
-// a Low one would overtake the loads that wait.
-bool may_bypass_device(uint64_t size, const LoadOptions& options, const Limits& limits) {
-  return limits.most_bytes_in_flight != 0 && size <= limits.chunk_bytes && options.priority != Priority::Low;
+// A read that the device never hears of would escape a depth that the caller has given, and a Low one would
+// overtake the loads that wait.
+bool may_bypass_device(const LoadOptions& options, const Limits& limits) {
+  return limits.most_bytes_in_flight != 0 && options.priority != Priority::Low;
 }
 
 bool read_directly(const OpenFile& file, uint64_t offset, std::span<std::byte> into, HostMemory* memory) {
@@ -32,7 +32,9 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
                                           const LoadOptions& options, const Limits& limits) {
   const Time start = std::chrono::steady_clock::now();
   const uint64_t size = file.size();
-  if (size == 0 || size > kLargestSmallLoad || options.cache == Cache::Buffered) return {};
+  if (size == 0 || size > std::min<uint64_t>(kLargestSmallRead, limits.chunk_bytes) ||
+      options.cache == Cache::Buffered)
+    return {};
   if (options.observer != nullptr || options.tracer != nullptr) return {};
   if (!options.wait_for.empty() || Access::dma_buf(destination)) return {};
   const Access::Place place = Access::place(destination);
@@ -51,7 +53,7 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
   const bool complete =
       *cached
           ? pread(open.own.buffered, into.data(), into.size(), static_cast<off_t>(base)) == std::ssize(into)
-          : open.suits_direct_reads() && may_bypass_device(size, options, limits) &&
+          : open.suits_direct_reads() && may_bypass_device(options, limits) &&
                 Access::hint(destination) != MemoryHint::Unpinnable &&
                 read_directly(open, base, into, buffer ? buffer->memory.get() : nullptr);
   if (!complete) return {};

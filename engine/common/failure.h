@@ -12,6 +12,8 @@
 #include <fmt/compile.h>
 #include <weightlift/result.h>
 
+#include "common/message.h"
+
 namespace weightlift::detail {
 
 // An Error on its way up through code that has too many checks to return each one.
@@ -74,12 +76,18 @@ inline void or_throw(const Result<void>& result) {
   if (!result) throw Failure(result.error());
 }
 
-// `format` is a FMT_COMPILE string, which keeps fmt's 100 KB of run-time formatting out of the library.
-// `system_errno` is the errno behind the failure, or 0.
+[[gnu::cold, gnu::noinline]] inline Error error_saying(ErrorCode code, int system_errno,
+                                                       std::string_view pattern,
+                                                       std::initializer_list<Filling> fillings) noexcept {
+  return without_throwing([&] { return Error(code, fill_in(pattern, fillings), system_errno); });
+}
+
+// `format` is a FMT_COMPILE string whose fields are plain "{}". `system_errno` is the errno behind the
+// failure, or 0.
 template <typename Format, typename... Arguments>
-[[gnu::cold]] Error make_error(ErrorCode code, int system_errno, const Format& format,
-                               const Arguments&... arguments) noexcept {
-  return without_throwing([&] { return Error(code, fmt::format(format, arguments...), system_errno); });
+Error make_error(ErrorCode code, int system_errno, const Format& format,
+                 const Arguments&... arguments) noexcept {
+  return error_saying(code, system_errno, pattern_of<sizeof...(Arguments)>(format), {arguments...});
 }
 
 }  // namespace weightlift::detail

@@ -89,7 +89,7 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd own
   if (flags < 0 && errno == EBADF) owner.release();  // By the time we closed it, it could be someone else's.
   auto file = std::make_shared<OpenFile>();
   file->adopted_ = std::move(owner);
-  file->name = fmt::format(FMT_COMPILE("fd:///{}"), fd);
+  file->name = fill_in("fd:///{}", {fd});
   file->may_open = options.reopen;
   if (flags < 0)
     return unusable(file->name, EBADF, "not open: pass an open descriptor, without close-on-exec");
@@ -100,7 +100,7 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd own
     return unusable(file->name, EBADF, "write-only: open it for reading");
   }
 
-  file->reopen_path_ = fmt::format(FMT_COMPILE("/proc/self/fd/{}"), fd);
+  file->reopen_path_ = fill_in("/proc/self/fd/{}", {fd});
   if (options.reopen) file->own_buffered_ = file->reopen(0);
   if (file->own_buffered_) {
     file->open_direct();
@@ -205,7 +205,7 @@ void OpenFile::open_direct() {
   } else if (errno == EINVAL) {
     why_no_direct = kFilesystemRefuses;
   } else {
-    why_no_direct = fmt::format(FMT_COMPILE("opening it with O_DIRECT failed ({})"), describe(errno));
+    why_no_direct = fill_in("opening it with O_DIRECT failed ({})", {describe(errno)});
   }
 }
 

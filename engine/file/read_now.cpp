@@ -54,7 +54,8 @@ Result<void> check_only_descriptor(OpenFile& file, Descriptors descriptors, Exte
 }  // namespace
 
 bool read_in_place(int direct_fd, uint64_t block, uint64_t offset, std::span<std::byte> into) {
-  if ((offset | into.size() | address_of(into.data())) % block != 0) return false;
+  if (into.size() > kLargestSmallRead || (offset | into.size() | address_of(into.data())) % block != 0)
+    return false;
   into.front() = {};  // If the first page is absent, btrfs buffers a direct read in silence.
   return pread(direct_fd, into.data(), into.size(), static_cast<off_t>(offset)) ==
          static_cast<ssize_t>(into.size());

@@ -23,7 +23,7 @@ inline Seeks test_seeks(uint64_t begin, uint64_t end, uint64_t block, bool direc
   const auto offset_at_quarter = [&](uint64_t quarter) {
     return align_down(begin + (end - begin) / 4 * quarter, block);
   };
-  const Seeks if_quick = direct ? Seeks::Cheap : Seeks::Unknown;
+  const Seeks if_quick = direct ? Seeks::Unnoticed : Seeks::Unknown;
 
   const std::optional<Duration> seek = read(offset_at_quarter(2));
   if (!seek) return Seeks::Unknown;

@@ -15,9 +15,8 @@
 #include <optional>
 #include <string_view>
 
-#include <fmt/compile.h>
-
 #include "common/lines.h"
+#include "common/message.h"
 
 namespace weightlift::detail {
 namespace {
@@ -87,7 +86,7 @@ std::optional<Filesystem> filesystem_of(int fd) {
 // All FUSE mounts have one magic number, and so has virtiofs. A line of mountinfo has the device as its third
 // word, and then after a dash the mount's type and source.
 void identify_fuse(Storage& storage, dev_t device) {
-  const std::string number = fmt::format(FMT_COMPILE(" {}:{} "), major(device), minor(device));
+  const std::string number = fill_in(" {}:{} ", {major(device), minor(device)});
   Lines mounts("/proc/self/mountinfo");
   for (std::string_view line; !(line = mounts.next()).empty();) {
     const size_t dash = line.find(" - ");

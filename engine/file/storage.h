@@ -15,8 +15,9 @@ inline constexpr const char* kFilesystemRefuses =
 // What it costs to read out of order.
 enum class Seeks {
   Unknown,
-  Cheap,   // No more than an ordinary read, or else the kernel sorts the requests.
-  Costly,  // Each starts a new download, and a descriptor serves one at a time.
+  Cheap,      // No more than an ordinary read, or else the kernel sorts the requests.
+  Unnoticed,  // Only as a test's verdict: they were cheap, but so quick that a cache may have answered.
+  Costly,     // Each starts a new download, and a descriptor serves one at a time.
 };
 
 // What a file lies on, as far as that can be learned without reading it.

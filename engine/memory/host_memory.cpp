@@ -63,15 +63,15 @@ Result<std::shared_ptr<HostMemory>> HostMemory::map(Kind kind, int mapped, uint6
   if (size > std::numeric_limits<size_t>::max() / 2) return cannot_allocate(size);
   auto memory = std::make_shared<HostMemory>();
   const auto length = static_cast<size_t>(size);
+  // A free address that suits huge pages is only a hint, since some memfds need a coarser one.
   const auto pages = static_cast<size_t>(align_up(size, page_bytes()));
-  std::byte* place = kind != Kind::DmaBuf && size >= kHugePageBytes
-                         ? map_aligned(pages, kHugePageBytes, PROT_NONE)
-                         : nullptr;
-  const int flags = MAP_SHARED | (place != nullptr ? MAP_FIXED : 0);
-  void* mapping = size > 0 ? mmap(place, length, PROT_READ | PROT_WRITE, flags, mapped, 0) : nullptr;
+  std::byte* hint = kind != Kind::DmaBuf && size >= kHugePageBytes
+                        ? map_aligned(pages, kHugePageBytes, PROT_NONE)
+                        : nullptr;
+  if (hint != nullptr) munmap(hint, pages);
+  void* mapping = size > 0 ? mmap(hint, length, PROT_READ | PROT_WRITE, MAP_SHARED, mapped, 0) : nullptr;
   if (mapping == MAP_FAILED) {
     const int error = errno;
-    if (place != nullptr) munmap(place, pages);
     if (error == ENOMEM) return cannot_allocate(size);
     return make_error(
         error == EACCES || error == EPERM ? ErrorCode::PermissionDenied : ErrorCode::Unsupported, error,

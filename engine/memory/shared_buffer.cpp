@@ -130,7 +130,7 @@ Result<Buffer> Buffer::allocate_dma_buf(uint64_t size, std::string_view heap) no
         .len = whole_pages(size), .fd = 0, .fd_flags = O_RDWR | O_CLOEXEC, .heap_flags = 0};
     if (TEMP_FAILURE_RETRY(ioctl(device->get(), DMA_HEAP_IOCTL_ALLOC, &request)) != 0) {
       const int error = errno;
-      return cannot("allocate", fmt::format(FMT_COMPILE("{} bytes from {}"), size, path), error,
+      return cannot("allocate", detail::fill_in("{} bytes from {}", {size, path}), error,
                     "ask for less, or use another heap");
     }
     const auto fd = static_cast<int>(request.fd);

@@ -117,6 +117,7 @@ class BatchBuilder {
       batch_.dma_bufs[*dma_buf].reads.push_back(index);
     }
     batch_.bytes += span->bytes;
+    batch_.bytes_to_memory += span->memory != nullptr ? span->bytes : 0;
     keys_.push_back({source, span->offset, index});
     return {};
   }

@@ -97,6 +97,7 @@ struct Batch {
   std::vector<size_t> empty_reads;  // In ascending order.
   size_t read_count = 0;
   uint64_t bytes = 0;
+  uint64_t bytes_to_memory = 0;
 
   // In the order that the reads first name them.
   std::vector<BatchFile> files;

@@ -77,6 +77,15 @@ bool Device::may_read(const Turn& turn) const {
                                              : bytes_in_flight_ < tuner_.bytes_in_flight(turn.priority_);
 }
 
+bool Device::could_stream(Streams::Choice choice, Priority priority) const {
+  uint32_t streams = 0;
+  for (const Tier& tier : tiers_) {
+    streams += tier.streams;
+    if (&tier == &tiers_[priority]) break;
+  }
+  return streams < tuner_.streams() && streams_.has_free_handle(choice);
+}
+
 bool Device::has_room(bool on_ring) const {
   return reads_in_flight_ < limits_.depth &&
          (on_ring ? parts_.ring->has_room() : reads_on_pool_ < tuner_.pool_threads());
@@ -94,6 +103,7 @@ bool Device::may_have_slot(const Turn::Demand& demand) const {
 
 void Device::claim_slot(Transfer& transfer, StagingPool* own_pool, bool for_callbacks) {
   transfer.exchange_slot((own_pool != nullptr ? *own_pool : *parts_.staging).take(for_callbacks));
+  if (own_pool != nullptr) return;  // No other device can want it.
   transfer.claim().since = clock_.now();
   claims_.push(transfer.claim());
 }
@@ -115,6 +125,7 @@ void Device::start_read(Transfer& transfer) {
   Flight& flight = transfer.flight();
   const bool streamed = flight.stream.file != nullptr;
   if (streamed) {
+    ++tiers_[flight.priority].streams;
     flight.handle = streams_.start(flight.stream, transfer.offset, transfer.length);
     if (flight.handle > 0) transfer.fd = flight.stream.file->extra_handle(flight.handle);
   } else if (transfer.is_plain_copy()) {
@@ -140,6 +151,7 @@ void Device::read_ended(Transfer& transfer) {
   const Flight& flight = transfer.flight();
   const bool streamed = flight.stream.file != nullptr;
   if (streamed) {
+    --tiers_[flight.priority].streams;
     streams_.end(flight.stream, flight.handle);
   } else if (transfer.is_plain_copy()) {
     --copies_in_flight_;

@@ -91,14 +91,12 @@ class Device {
   void prefault_started(Priority priority) { ++tiers_[priority].prefaults; }
   void prefault_ended(Priority priority) { --tiers_[priority].prefaults; }
 
-  // Whether the device has a stream to spare, and a handle for it.
-  bool may_stream(Streams::Choice choice) const {
-    return streams_.in_flight() < tuner_.streams() && streams_.has_free_handle(choice);
-  }
+  // Whether the device has a handle free, and a stream that it could spare or take from a lower priority.
+  bool could_stream(Streams::Choice choice, Priority priority) const;
 
   // Gives the transfer a slot. Only in a turn for one. End the claim when its read is complete, or dropped.
   void claim_slot(Transfer& transfer, StagingPool* own_pool, bool for_callbacks);
-  void end_claim(Transfer& transfer) { claims_.remove(transfer.claim()); }
+  void end_claim(Transfer& transfer) { claims_.withdraw(transfer.claim()); }
 
   // Only in a turn for that read. It counts as in flight until read_ended(), even while it is paused.
   // If it is streamed, and gets another handle than number 0, that takes the place of its descriptor.
@@ -134,6 +132,7 @@ class Device {
     // Two for each need. The second is for streamed reads, so that none which waits holds up a deep one.
     std::array<Fifo<Turn>, 2 * (static_cast<size_t>(Need::CallbackSlot) + 1)> lines;
     size_t prefaults = 0;
+    uint32_t streams = 0;
   };
 
   Turn* choose(const Tier& tier) const;

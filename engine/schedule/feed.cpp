@@ -39,11 +39,10 @@ ChunkSizes Feed::sizes_for(Source& source) const {
   const Limits& limits = source.device().limits();
   const Tuner& tuner = source.device().tuner();
   ChunkSizes sizes{.most = limits.chunk_bytes};
-  // Cached chunks stay small, so that every core gets some. A mount is slow, so there a cancel would wait
-  // long.
-  if (!last_was_cached_)
-    sizes.streamed =
-        source.file().storage.is_fuse ? limits.streamed_chunk_bytes / 4 : limits.streamed_chunk_bytes;
+  // Cached chunks stay small, so that every core gets some. An urgent read or a cancel must wait for a
+  // stream's chunk, which takes long on a mount.
+  const bool keeps_streams_short = source.file().storage.is_fuse || priority_ == Priority::Low;
+  if (!last_was_cached_) sizes.streamed = limits.streamed_chunk_bytes / (keeps_streams_short ? 4 : 1);
 
   if (tuner.wants_large_requests(priority_) && !source.needs_order()) {
     // What a sink lends is worth more than large requests, unless it is too little to fill the pipe.
@@ -111,7 +110,7 @@ void Feed::on_complete(Transfer& transfer) {
 void Feed::split_longest_stream() {
   const auto may_start = [this](const Transfer& transfer) {
     const Source& source = sources_[transfer.chunk().source];
-    return source.device().may_stream(source.stream_choice());
+    return source.device().could_stream(source.stream_choice(), priority_);
   };
   if (following_.empty() || !may_start(*following_.front())) return;
   Transfer* longest = nullptr;

@@ -272,11 +272,16 @@ void Job::on_read(Transfer& transfer) {
   assert(state_ == State::Reading);
   if (!reader_->on_read(transfer)) return;
   uint64_t to_copy = 0;
-  for (const Piece& piece : transfer.chunk().pieces)
-    to_copy += batch_.spans[piece.span].memory != nullptr ? piece.end - piece.begin : 0;
+  // A fault in a device's memory may block. For ordinary memory, the ring takes faults on this thread anyway.
+  bool may_copy_here = transfer.on_ring();
+  for (const Piece& piece : transfer.chunk().pieces) {
+    const Span& span = batch_.spans[piece.span];
+    to_copy += span.memory != nullptr ? piece.end - piece.begin : 0;
+    may_copy_here &= span.memory_kind != MemoryKind::Unpinnable;
+  }
   if (transfer.chunk().address == nullptr && to_copy > 0) {
     outcome_.ledger().begin(Work::Copy, transfer);
-    if (to_copy > kLargestCopyOnTheSpot) {
+    if (!may_copy_here || to_copy > kLargestCopyOnTheSpot) {
       copying_.push(transfer);
       return services_.copiers.post(transfer.start_copy(batch_, options_.priority));
     }

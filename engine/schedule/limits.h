@@ -35,6 +35,8 @@ struct Limits {
   size_t most_large_staging_bytes = 0;
 };
 
+inline constexpr size_t kMostSmallSlots = 256;  // For each device.
+
 // Whether a load, or a device, that holds `held` staging slots may take one of the `free` ones. It stops at
 // three for each that is left free: three quarters of those that the others don't hold. So a newcomer finds
 // some.

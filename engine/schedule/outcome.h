@@ -26,11 +26,8 @@ class Outcome {
 
   // Adds a sentence to the report's fallbacks.
   template <typename Format, typename... Arguments>
-  [[gnu::cold]] void note(const Format& format, const Arguments&... arguments) noexcept {
-    fail_unless(without_throwing([&]() -> Result<void> {
-      report_.fallbacks.push_back(fmt::format(format, arguments...));
-      return {};
-    }));
+  void note(const Format& format, const Arguments&... arguments) noexcept {
+    add_fallback(pattern_of<sizeof...(Arguments)>(format), {arguments...});
   }
 
   // Records that some of the job's reads go to the pread pool. True the first time.
@@ -48,6 +45,14 @@ class Outcome {
   }
 
  private:
+  [[gnu::cold, gnu::noinline]] void add_fallback(std::string_view pattern,
+                                                 std::initializer_list<Filling> fillings) noexcept {
+    fail_unless(without_throwing([&]() -> Result<void> {
+      report_.fallbacks.push_back(fill_in(pattern, fillings));
+      return {};
+    }));
+  }
+
   Result<void> result_;
   Report report_;
   Ledger ledger_;

@@ -17,9 +17,9 @@ class OwnStaging {
 
   // As many small slots as the device's depth, where the engine has a dozen for each load.
   std::shared_ptr<StagingPool> small();
-  // Slots for large requests. `needed_bytes` is how much memory the load that asks may yet fill. Unless it
-  // `may_open` files, the free memory is unknown, and the pool is no larger than the engine's.
-  std::shared_ptr<StagingPool> large(uint64_t needed_bytes, bool may_open);
+  // Slots for large requests. The pool is no larger than the engine's unless it `may_grow`, which reads the
+  // free memory from /proc and /sys. `needed_bytes` is how much of that the load which asks may yet fill.
+  std::shared_ptr<StagingPool> large(uint64_t needed_bytes, bool may_grow);
 
   // Frees a pool that hasn't been used since the last call. Returns whether any remains.
   bool release_if_idle();
@@ -31,6 +31,7 @@ class OwnStaging {
   Platform& platform_;
   std::shared_ptr<StagingPool> small_;
   std::shared_ptr<StagingPool> large_;
+  bool has_asked_for_large_ = false;  // A refusal stands until the next release_if_idle().
 };
 
 }  // namespace weightlift::detail

@@ -143,7 +143,7 @@ void Reader::start(Transfer& transfer, Streams::Choice stream) {
   transfer.fd = source.fd(transfer.direct);
   transfer.device = source.file().device;
   transfer.blocks_to_start = source.file().storage.blocks_to_start;
-  transfer.flight().stream = stream;
+  transfer.flight() = {.stream = stream, .priority = parts_.options.priority};
   if (transfer.chunk().route == Route::Staged) staged_bytes_in_flight_ += transfer.length;
   parts_.outcome.ledger().read_started(transfer);
   source.device().start_read(transfer);

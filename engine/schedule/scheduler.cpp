@@ -33,15 +33,10 @@ void Scheduler::step() {
   take_events();
   take_reads();
   gate_.collect();
-  do {
+  for (bool more_turns = true; more_turns || !changed_.empty(); flush_ring()) {
     advance_jobs();
-    // A job that fails in its turn has left every line, so the other turns can go on before it is advanced.
-    while (const Turn* turn = devices_.next_turn()) {
-      ++visits_;
-      if (turn->job().take_turn(turn->need())) changed(turn->job());
-    }
-    flush_ring();
-  } while (!changed_.empty());
+    more_turns = give_turns();
+  }
   wake_helpers();
   release_idle_resources();
 }
@@ -87,6 +82,19 @@ void Scheduler::advance_jobs() {
     jobs_.remove(job);
     job.end();
   }
+}
+
+// Stops after a few, so that the drive can start on their reads. Returns whether it did stop early.
+bool Scheduler::give_turns() {
+  constexpr int kMostTurnsAtOnce = 32;
+  // A job that fails in its turn has left every line, so the other turns can go on before it is advanced.
+  for (int turns = 0; turns < kMostTurnsAtOnce; ++turns) {
+    const Turn* turn = devices_.next_turn();
+    if (turn == nullptr) return false;
+    ++visits_;
+    if (turn->job().take_turn(turn->need())) changed(turn->job());
+  }
+  return true;
 }
 
 void Scheduler::flush_ring() {

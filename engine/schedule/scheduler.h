@@ -49,6 +49,7 @@ class Scheduler {
   void take_events();
   void take_reads();
   void advance_jobs();
+  bool give_turns();
   void flush_ring();
   void wake_helpers();
   void release_idle_resources();

@@ -44,8 +44,8 @@ Source::Source(const Batch& batch, size_t index, const LoadOptions& options, uin
   } else if (descriptors_.direct < 0) {
     leave_direct(0, file_->why_no_direct);
   } else if (chunk_bytes % file_->storage.block != 0) {
-    leave_direct(0, fmt::format(FMT_COMPILE("its blocks have {} bytes: make chunk_bytes a multiple of that"),
-                                file_->storage.block));
+    leave_direct(
+        0, fill_in("its blocks have {} bytes: make chunk_bytes a multiple of that", {file_->storage.block}));
   } else if (file_->storage.why_avoid_direct != nullptr && may_buffer_all()) {
     leave_direct(0, file_->storage.why_avoid_direct);
   }
@@ -176,9 +176,8 @@ void Source::set_readahead(bool on) {
 
 bool Source::reserve_large_slots() {
   if (!large_slots_) {
-    uint64_t to_memory = 0;
-    for (const Span& span : batch_->spans) to_memory += span.memory != nullptr ? span.bytes : 0;
-    large_slots_ = device_->own_staging().large(to_memory, file_->may_open);
+    const bool may_grow = file_->may_open && (file_->storage.is_remote || device_->tuner().has_long_pipe());
+    large_slots_ = device_->own_staging().large(batch_->bytes_to_memory, may_grow);
   }
   return *large_slots_ != nullptr;
 }

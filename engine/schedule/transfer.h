@@ -15,8 +15,8 @@
 
 namespace weightlift::detail {
 
-// Says that a transfer has one of the engine's slots, and that its read isn't complete. The slot outlives the
-// claim: it is given back only when its bytes have been delivered.
+// Says that a transfer has one of the slots that devices share, and that its read isn't complete. The slot
+// outlives the claim: it is given back only when its bytes have been delivered.
 struct Claim : Linked<Claim> {
   Time since;
 };
@@ -32,8 +32,9 @@ struct StreamLink {
 // What a device knows of a transfer's latest read.
 struct Flight {
   Streams::Choice stream;  // Its file is null unless the read is streamed.
+  Priority priority = Priority::Normal;
   uint32_t handle = 0;
-  Tuner::Read lesson;
+  Tuner::Read lesson{};
 };
 
 // One chunk, from the moment that it is cut until its bytes have been delivered. As a Request it describes

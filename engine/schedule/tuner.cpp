@@ -57,7 +57,7 @@ void Tuner::lone_read_took(Duration latency) {
 
 const char* Tuner::reason_for(Way way) const {
   if (way == Way::Deep) {
-    return known_seeks_ == Seeks::Unknown && seeks_ == Seeks::Cheap
+    return known_seeks_ == Seeks::Unknown && !needs_order()
                ? "a seek on this mount costs no more than a read in order"
                : "that suits this kind of storage";
   }
@@ -118,7 +118,7 @@ void Tuner::read_ended(const Read& read, bool complete, Time now) {
   if (complete && !read.streamed) measure_pipe(read, latency);
 
   if (complete && read.streamed && !needs_order() && read.length >= limits_.chunk_bytes &&
-      choices_.streams == 1 && trial_ == Trial::None && limits_.cores > 1 &&
+      choices_.streams == 1 && !has_tried_fewer_streams_ && trial_ == Trial::None && limits_.cores > 1 &&
       static_cast<double>(read.length) > kFasterThanAnyDisk * seconds(latency)) {
     change().streams = std::min(limits_.cores, kMostStreams);  // Copying sets the pace.
     streams_follow_cores_ = true;
@@ -185,7 +185,7 @@ void Tuner::judge_trial(const Round& round, double speed) {
 void Tuner::adapt_deep(const Round& round) {
   if (round.most_in_flight < 2 * (round.bytes / round.reads))
     return;  // The loads set the pace, not the device.
-  if (speed_ < kSpeedOfSeekingAllTheTime && known_seeks_ == Seeks::Unknown) {
+  if (speed_ < kSpeedOfSeekingAllTheTime && seeks_ == Seeks::Unnoticed) {
     seeks_ = Seeks::Costly;  // The daemon's cache may have answered the test.
     return;
   }
@@ -228,6 +228,7 @@ void Tuner::adapt_streams(const Round& round) {
 
 Tuner::Choices& Tuner::begin_trial(Trial trial) {
   trial_ = trial;
+  has_tried_fewer_streams_ |= trial == Trial::FewerStreams;
   before_trial_ = choices_;
   unfit_rounds_ = 0;
   return change();

@@ -56,7 +56,7 @@ class Tuner {
   void read_ended(const Read& read, bool complete, Time now);
 
   // Whether each descriptor must be read strictly in order, one read at a time.
-  bool needs_order() const { return seeks_ != Seeks::Cheap; }
+  bool needs_order() const { return seeks_ == Seeks::Unknown || seeks_ == Seeks::Costly; }
   Way way() const { return needs_order() ? Way::Streams : choices_.way; }
   // A clause. `way` may be another than the device's own, if a load was bound to it.
   const char* reason_for(Way way) const;
@@ -110,6 +110,7 @@ class Tuner {
   double pipe_ = 0;
   Duration quickest_of_any_size_ = Duration::max();
   bool streams_follow_cores_ = false;
+  bool has_tried_fewer_streams_ = false;  // From then on, only trials change their number.
 
   uint32_t epoch_ = 0;  // Counts changes, so that reads from before one stay out of the next round.
   uint32_t reads_in_rounds_ = 0;

@@ -76,7 +76,8 @@ class WEIGHTLIFT_EXPORT Buffer {
 
   /// Hands the memory to one new owner for each of `parts`, which must not overlap, and leaves this buffer
   /// empty; on failure it is unchanged. No byte moves. A part's whole pages are freed with it (unless the
-  /// buffer came from the heap or has a descriptor), and all that remains with the last part.
+  /// buffer came from the heap or has a descriptor), and all that remains with the last part. Memory that
+  /// lies between freed parts gets no new huge pages, so load it first.
   Result<std::vector<Buffer>> split(const std::vector<Extent>& parts) noexcept;
 
  private:

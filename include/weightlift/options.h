@@ -19,7 +19,7 @@ enum class Queue {
 };
 
 /// An engine's settings. Zero leaves a number to the library, which learns it for each device as it reads. A
-/// number that is given is never exceeded.
+/// number that is given stays as it is.
 struct Options {
   Queue queue = Queue::Auto;
   /// The most that one read moves: a multiple of 4096, up to 256 MiB.
@@ -32,7 +32,7 @@ struct Options {
   uint32_t threads = 0;
   /// The memory for bytes that can't be read straight into their destination: at least two chunks. An idle
   /// engine gives it back. If a device stalls while it holds some, the other devices get this much again.
-  /// The default is 32 MiB, and grows up to 256 MiB for storage that needs it, where memory allows.
+  /// The default is 32 MiB. A device that needs more adds its own, up to 256 MiB in all, where memory allows.
   size_t staging_bytes = 0;
 };
 
@@ -44,12 +44,13 @@ enum class Cache {
 };
 
 /// A load's reads are started before those of any lower priority from the same device. Loads of one priority
-/// take turns. A read that has started can't be overtaken, so Low loads keep few of them in flight.
+/// take turns. A read that has started can't be overtaken, so Low loads keep few of them in flight. A small
+/// blocking load that isn't Low may be read at once, on the caller's thread.
 enum class Priority { Low = -1, Normal = 0, High = 1 };
 
 /// The order in which a batch's reads are started. They may complete in another.
 enum class Order {
-  File,   ///< By offset, file after file, which merges the most.
+  File,   ///< By offset, file after file, which merges the most. Streams may start at several offsets.
   Given,  ///< As listed, so that the first can be used while the rest load.
 };
 
@@ -63,6 +64,7 @@ struct LoadOptions {
   /// using the destinations. Meanwhile it holds up no other load, and can be cancelled. As soon as one is
   /// Error or Unknown, the load fails with ErrorCode::FenceFailed.
   std::vector<Fence> wait_for{};
+  /// Is told where the time goes: see tracer.h.
   Tracer* tracer = nullptr;
 };
 

@@ -9,7 +9,7 @@
 
 namespace weightlift {
 
-/// The two ways to read storage. An engine learns which one suits each device.
+/// How storage is read. An engine learns which way suits each device. Later releases may add more.
 enum class Way {
   Deep,     ///< Many reads at once, in any order.
   Streams,  ///< One read after another in file order, at a few places at once.
@@ -44,7 +44,8 @@ struct Report {
   /// The filesystem that most of the bytes came from, such as "ext4", "nfs" or "fuse.rclone"; or "block
   /// device", or "unknown". Empty if the load has no bytes.
   std::string storage{};
-  /// How most of the bytes were read. The next two are clauses for people, which follow the word "because".
+  /// How most of the bytes were read: Deep unless they came in streams. The next two are clauses for people,
+  /// which follow the word "because".
   Way way = Way::Deep;
   std::string why_way{};
   /// The reason for most of `bytes_staged`. Empty if there are none.

@@ -44,8 +44,8 @@ class WEIGHTLIFT_EXPORT Sink {
   /// Called after begin(). May lend the load about `wanted` bytes to stage through: pinned memory, say. Lend
   /// them to no other load until take_back(), which comes just before finish(). A load takes one loan, from
   /// the first of its sinks to offer. It passes over one that can't hold a 4096-aligned chunk (half of
-  /// `wanted`, aligned, always can) or refuses direct reads, so write() must also take chunks that lie
-  /// elsewhere.
+  /// `wanted`, aligned, always can) or refuses direct reads, and where distant storage needs more in flight.
+  /// So write() must also take chunks that lie elsewhere.
   virtual Staging lend(size_t /*wanted*/) noexcept { return {}; }
   virtual void take_back(Staging /*lent*/) noexcept {}
 

@@ -11,7 +11,7 @@ namespace weightlift {
 /// load has ended.
 class WEIGHTLIFT_EXPORT Tracer {
  public:
-  /// The kinds of work whose times a Report adds up.
+  /// The kinds of work whose times a Report adds up. Later releases may add more.
   enum class Work { Storage, Fault, Copy, Sink };
 
   struct Span {

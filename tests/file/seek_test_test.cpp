@@ -31,13 +31,13 @@ TEST(SeekTest, TellsAStreamFromAVolume) {
 }
 
 TEST(SeekTest, IsNotFooledByOneHiccup) {
-  EXPECT_EQ(verdict(/*direct=*/true, {100, 0.1, 0.1}), Seeks::Cheap);
+  EXPECT_EQ(verdict(/*direct=*/true, {100, 0.1, 0.1}), Seeks::Unnoticed);
   EXPECT_EQ(verdict(/*direct=*/true, {200, 30, 30}), Seeks::Cheap);
   EXPECT_EQ(verdict(/*direct=*/true, {30, 5, 30}), Seeks::Costly);
 }
 
 TEST(SeekTest, TrustsAQuickReadOnlyIfItIsDirect) {
-  EXPECT_EQ(verdict(/*direct=*/true, {0.1}), Seeks::Cheap);
+  EXPECT_EQ(verdict(/*direct=*/true, {0.1}), Seeks::Unnoticed);
   EXPECT_EQ(verdict(/*direct=*/false, {0.1}), Seeks::Unknown);
 }
 

@@ -1,5 +1,6 @@
 // Whether the default settings suit hardware that the tests don't have, by a model of it.
 
+#include "api/settings.h"
 #include "simulation/drive_model.h"
 #include "support/random_batch.h"
 
@@ -9,6 +10,12 @@ namespace {
 constexpr Hardware kFastDrive{.bandwidth = 14e9, .latency = 100e-6, .cores = 16};
 constexpr Hardware kRotatingDisk{.bandwidth = 200e6, .latency = 100e-6, .seek = 12e-3, .cores = 4};
 constexpr uint64_t kGiB = 1 << 30;
+
+TEST(Defaults, KeepSmallSlotsAlignedWhateverTheChunk) {
+  for (size_t chunk_bytes = 8192; chunk_bytes <= 256 << 10; chunk_bytes += 4096)
+    EXPECT_EQ(must(detail::limits_for({.chunk_bytes = chunk_bytes}, 1)).small_slot_bytes % 4096, 0U)
+        << chunk_bytes;
+}
 
 TEST(Defaults, FillAFastDriveInPlaceAndStaged) {
   for (const uint64_t misalignment : {0U, 16U}) {

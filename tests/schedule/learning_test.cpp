@@ -209,6 +209,33 @@ TEST(Learning, LetsLoadsThatShareAHandleTakeLongTurns) {
   EXPECT_LT(seconds[3], 0.1);
 }
 
+TEST(Learning, GivesAHigherPriorityAllTheStreams) {
+  DriveModel model(kObjectStore);
+  model.hardware.known_seeks = Seeks::Costly;
+  const File bulk_file = model.add_mounted_file(kLoadBytes);
+  const File urgent_file = model.add_mounted_file(kLoadBytes / 8);
+  double bulk = 0;
+  double urgent = 0;
+  model.submit_at(0, whole(bulk_file), {.priority = Priority::Low}, bulk);
+  model.submit_at(0.5, whole(urgent_file, kLoadBytes), {.priority = Priority::High}, urgent);
+  model.run();
+  EXPECT_GT(static_cast<double>(urgent_file.size()) / urgent, 2.5 * 200e6);
+}
+
+TEST(Learning, KeepsSmallReadsFromHoldingUpALargeUrgentOne) {
+  DriveModel model(kVolume);
+  const File file = model.add_file(kLoadBytes);
+  double rows = 0;
+  double urgent = 0;
+  model.submit_at(0, {{file, 0, 100, modelled_memory(0, MemoryHint::Unpinnable), {10'000, 100'000}}}, {},
+                  rows);
+  model.submit_at(0.1, {{file, 0, kMebibyte, modelled_memory(kLoadBytes + kStaged)}},
+                  {.priority = Priority::High}, urgent);
+  model.run();
+  EXPECT_LT(urgent, 3 * kVolume.latency);
+  EXPECT_LT(rows, 10'000 / 100 * kVolume.latency) << "fewer than a hundred were in flight";
+}
+
 TEST(Learning, LeavesDeepReadsOnAMountWhoseCacheAnsweredTheTest) {
   DriveModel model(kObjectStore);
   model.hardware.latency = 100e-6;

@@ -33,11 +33,12 @@ struct Hardware {
   bool is_remote = false;
 };
 
-// An address for a modelled load. It lines up with the file's offset if `offset` does.
-inline Destination modelled_memory(uint64_t offset = 0) {
+// An address for a modelled load. It lines up with the file's offset if `offset` does. Small staged pieces
+// need the hint Unpinnable, or the scheduler would really copy them.
+inline Destination modelled_memory(uint64_t offset = 0, MemoryHint hint = MemoryHint::HugePages) {
   constexpr uintptr_t kNeverTouched = 1U << 30;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return {reinterpret_cast<void*>(kNeverTouched + offset), SIZE_MAX, MemoryHint::HugePages};
+  return {reinterpret_cast<void*>(kNeverTouched + offset), SIZE_MAX, hint};
 }
 
 // Runs the real scheduler against modelled hardware, on a clock of its own. No byte

@@ -107,8 +107,8 @@ class Rclone(CommandTest):
         self.assertEqual((report["storage"], report["way"]), ("fuse.rclone", "streams"))
         return report
 
-    # Read deep, each of these takes hundreds of downloads. rclone starts a few more by itself when the kernel's
-    # readahead reaches it out of order.
+    # Read deep, each of these takes hundreds of downloads. rclone starts a few more by itself when the
+    # kernel's readahead reaches it out of order.
     def test_a_large_file(self):
         self.assertEqual(self.load("mount/large.bin", self.weights)["bytes_buffered"], SHARD_BYTES)
         self.assertIn(len(self.server.downloads), range(2, 30))

@@ -87,6 +87,7 @@ void scattered_rows(benchmark::State& state, size_t row_bytes) {
     reach(subject, CacheState::Cold);
     const File file = subject.open_file();
     std::vector<Read> reads;
+    reads.reserve(kRows);
     for (size_t row = 0; row < kRows; ++row)
       reads.push_back({file, 8 + random() % (kTwoGiB / row_bytes - 1) * row_bytes, row_bytes,
                        memory.part(row * row_bytes, row_bytes)});

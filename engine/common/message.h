@@ -63,7 +63,7 @@ constexpr std::string_view pattern_of(const Format& /*format*/) {
   std::string message;
   for (const Filling& filling : fillings) {
     const size_t hole = pattern.find('{');
-    filling.append_to(message.append(pattern.data(), hole));
+    filling.append_to(message.append(pattern.substr(0, hole)));
     pattern.remove_prefix(hole + 2);
   }
   return std::move(message.append(pattern));

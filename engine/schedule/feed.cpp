@@ -132,9 +132,8 @@ void Feed::split_longest_stream() {
 
   const uint64_t middle = longest->chunk().wanted_begin + most_bytes / 2;
   Transfer* end_of_first = longest;
-  for (Transfer* next = longest->link().successor; next->chunk().wanted_end <= middle;
-       next = next->link().successor)
-    end_of_first = next;
+  while (end_of_first->link().successor->chunk().wanted_end <= middle)
+    end_of_first = end_of_first->link().successor;
   Transfer& second = *std::exchange(end_of_first->link().successor, nullptr);
   second.link() = {.successor = second.link().successor};
   following_.remove(second);

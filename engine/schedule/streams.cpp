@@ -31,7 +31,7 @@ uint32_t Streams::start(Choice choice, uint64_t offset, uint64_t length) {
     break;
   }
   // It takes the place of its own entry, or else of the oldest that isn't busy.
-  Handle* entry = nullptr;
+  Handle* entry = &handles_.back();
   for (Handle& handle : handles_) {
     if (!handle.busy) entry = &handle;
     if (handle.file == choice.file && handle.number == number) break;

@@ -233,7 +233,7 @@ TEST(Learning, KeepsSmallReadsFromHoldingUpALargeUrgentOne) {
                   {.priority = Priority::High}, urgent);
   model.run();
   EXPECT_LT(urgent, 3 * kVolume.latency);
-  EXPECT_LT(rows, 10'000 / 100 * kVolume.latency) << "fewer than a hundred were in flight";
+  EXPECT_LT(rows, 100 * kVolume.latency) << "fewer than a hundred were in flight";
 }
 
 TEST(Learning, LeavesDeepReadsOnAMountWhoseCacheAnsweredTheTest) {

@@ -112,18 +112,18 @@ Result<void> run_load(const LoadArguments& arguments) {
   const Result<Report> report = watch(*load);
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
   // A load that was cancelled for being slow is well worth its timeline.
-  const Result<void> traced = *trace ? timeline.write_to(**trace) : Result<void>();
+  Result<void> traced = *trace ? timeline.write_to(**trace) : Result<void>();
   if (!report) return report.error();
 
   if (!selection->is_tensors && arguments.offset == 0 && !arguments.length)
     warn_if_failed_download(arguments.source);
-  if (output) {
+  if (output != nullptr) {
     if (auto written = target->write_to(*output, places); !written) return written;
   }
   const std::string summary = arguments.json ? report_as_json(*report, seconds)
                                              : headline(arguments, *selection, *target, *report, seconds) +
                                                    report_as_text(*report, arguments.sha256.has_value());
-  std::fputs(summary.c_str(), output && output->is_stdout() ? stderr : stdout);
+  std::fputs(summary.c_str(), output != nullptr && output->is_stdout() ? stderr : stdout);
   return traced;
 }
 

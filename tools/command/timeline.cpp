@@ -23,18 +23,16 @@ void Timeline::record(const Span& span) noexcept {
 // as many threads as it had spans under way at once.
 Result<void> Timeline::write_to(Output& output) {
   if (!recorded_) return recorded_;
-  using Json = nlohmann::json;
   constexpr std::array<const char*, 4> kNames{"storage", "fault", "copy", "sink"};
   const auto microseconds = [](auto time) { return std::chrono::duration<double, std::micro>(time).count(); };
 
   std::string text = R"({"displayTimeUnit":"ms","traceEvents":[)";
   for (size_t work = 0; work < kNames.size(); ++work) {
-    const Json name{
+    const nlohmann::json name{
         {"ph", "M"}, {"name", "process_name"}, {"pid", work + 1}, {"args", {{"name", kNames[work]}}}};
     text += (work == 0 ? "\n" : ",\n") + name.dump();
   }
-  std::stable_sort(spans_.begin(), spans_.end(),
-                   [](const Span& a, const Span& b) { return a.begin < b.begin; });
+  std::sort(spans_.begin(), spans_.end(), [](const Span& a, const Span& b) { return a.begin < b.begin; });
   std::array<std::vector<std::chrono::steady_clock::time_point>, kNames.size()> tracks_busy_until;
   for (const Span& span : spans_) {
     const auto work = static_cast<size_t>(span.work);
@@ -42,12 +40,12 @@ Result<void> Timeline::write_to(Output& output) {
     auto track = std::find_if(tracks.begin(), tracks.end(), [&](auto end) { return end < span.begin; });
     if (track == tracks.end()) track = tracks.emplace(track);
     *track = span.end;
-    Json event{{"ph", "X"},
-               {"name", kNames[work]},
-               {"pid", work + 1},
-               {"tid", static_cast<size_t>(track - tracks.begin() + 1) * kNames.size() + work + 1},
-               {"ts", microseconds(span.begin - start_)},
-               {"dur", microseconds(span.end - span.begin)}};
+    nlohmann::json event{{"ph", "X"},
+                         {"name", kNames[work]},
+                         {"pid", work + 1},
+                         {"tid", static_cast<size_t>(track - tracks.begin() + 1) * kNames.size() + work + 1},
+                         {"ts", microseconds(span.begin - start_)},
+                         {"dur", microseconds(span.end - span.begin)}};
     if (span.file != nullptr)
       event["args"] = {{"file", printable(span.file)}, {"offset", span.offset}, {"bytes", span.bytes}};
     text += ",\n" + event.dump();

@@ -132,12 +132,16 @@ void Feed::split_longest_stream() {
 
   const uint64_t middle = longest->chunk().wanted_begin + most_bytes / 2;
   Transfer* end_of_first = longest;
-  while (end_of_first->link().successor->chunk().wanted_end <= middle)
-    end_of_first = end_of_first->link().successor;
-  Transfer& second = *std::exchange(end_of_first->link().successor, nullptr);
-  second.link() = {.successor = second.link().successor};
-  following_.remove(second);
-  planned_.push(second);
+  while (Transfer* const next = end_of_first->link().successor) {
+    if (next->chunk().wanted_end > middle) {
+      end_of_first->link().successor = nullptr;
+      next->link() = {.successor = next->link().successor};
+      following_.remove(*next);
+      planned_.push(*next);
+      return;
+    }
+    end_of_first = next;
+  }
 }
 
 Task& Feed::start_prefault(Transfer& transfer, const Prefault& prefault, Priority priority) {

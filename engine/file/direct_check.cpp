@@ -68,8 +68,8 @@ class Comparer {
 DirectCheck check_direct_reads(const OpenFile& file, Descriptors descriptors, std::span<const Extent> ranges,
                                uint64_t most_zeros, const std::atomic<bool>& cancelled) {
   Comparer comparer(file, descriptors);
-  uint64_t width =
-      file.storage.block;  // One block is usually enough, so it grows only while there are zeros.
+  // One block is usually enough, so the width grows only while there are zeros.
+  uint64_t width = file.storage.block;
   uint64_t zeros = 0;
   for (const Extent range : ranges) {
     const uint64_t end = range.offset + range.length;

@@ -125,8 +125,7 @@ Result<void> Source::PrepareTask::work() {
   has_direct &=
       check.verdict == DirectCheck::Verdict::Trusted || check.verdict == DirectCheck::Verdict::Unproven;
   if (tests_seeks && !cancelled->load()) seeks = time_seeks();
-  if (const uint64_t block = wanted.file->storage.block; reads_alone && has_direct && !cancelled->load())
-    lone_read = platform->time_read(descriptors.direct, align_down(wanted.begin, block), block);
+  if (reads_alone && has_direct) lone_read = time_lone_read();
   if (!cancelled->load()) wanted.file->open_handles(handles);
   // A check that was cut short has cleared none of the load's reads.
   return cancelled->load() ? Result<void>(detail::cancelled()) : Result<void>();
@@ -147,6 +146,20 @@ Seeks Source::PrepareTask::time_seeks() const {
   const int fd = has_direct ? descriptors.direct : descriptors.buffered;
   return test_seeks(has_room ? wanted.begin : 0, has_room ? wanted.end : wanted.file->size, block, has_direct,
                     [&](uint64_t offset) { return platform->time_read(fd, offset, block); });
+}
+
+// A slow answer may have met a stall, or a drive that was asleep, so another block gets a second chance.
+std::optional<Duration> Source::PrepareTask::time_lone_read() const {
+  constexpr Duration kSurelyNear = std::chrono::milliseconds(1);
+  const BatchFile& wanted = batch->files[index];
+  const uint64_t block = wanted.file->storage.block;
+  std::optional<Duration> quickest;
+  for (const uint64_t offset : {wanted.begin, wanted.begin + (wanted.end - wanted.begin) / 2}) {
+    if (cancelled->load() || quickest.value_or(kSurelyNear) < kSurelyNear) break;
+    if (const auto took = platform->time_read(descriptors.direct, align_down(offset, block), block))
+      quickest = std::min(*took, quickest.value_or(*took));
+  }
+  return quickest;
 }
 
 void Source::prepared() {

@@ -100,6 +100,7 @@ class Source {
    private:
     DirectCheck check_ranges() const;
     Seeks time_seeks() const;
+    std::optional<Duration> time_lone_read() const;
   };
   struct TidyTask final : Task {
     Result<void> work() override;

@@ -75,12 +75,16 @@ TEST(Learning, RecoversFromQuickAnswersOutOfAServersCache) {
 }
 
 TEST(Learning, DoesNotTakeADriveThatCompletesReadsTogetherForADistantOne) {
-  DriveModel model(kDrive);
-  model.hardware.completes_together = true;
-  for (const uint64_t misalignment : {kInPlace, kStaged}) speed_on(model, misalignment);
-  EXPECT_EQ(model.tally.largest_request, 2 * kMebibyte);
-  EXPECT_LE(model.tally.most_bytes_in_flight, 32 * kMebibyte);
-  EXPECT_EQ(model.tally.staging_bytes, 32 * kMebibyte);
+  for (const double first_stall : {0.0, 0.1}) {
+    SCOPED_TRACE(first_stall);
+    DriveModel model(kDrive);
+    model.hardware.completes_together = true;
+    model.hardware.first_stall = first_stall;
+    for (const uint64_t misalignment : {kInPlace, kStaged}) speed_on(model, misalignment);
+    EXPECT_EQ(model.tally.largest_request, 2 * kMebibyte);
+    EXPECT_LE(model.tally.most_bytes_in_flight, 32 * kMebibyte);
+    EXPECT_EQ(model.tally.staging_bytes, 32 * kMebibyte);
+  }
 }
 
 TEST(Learning, GrowsStagingOnlyIntoMemoryThatTheLoadLeavesFree) {

@@ -90,7 +90,8 @@ File DriveModel::add_mounted_file(uint64_t size, bool is_bare) {
 std::optional<detail::Duration> DriveModel::time_read(int fd, uint64_t offset, uint64_t block) const {
   const bool in_order =
       hardware.stream_bandwidth > 0 && std::exchange(streams_[fd].offset, offset + block) == offset;
-  const double seconds = in_order ? hardware.wake_up : hardware.latency + hardware.seek;
+  const double seconds = (in_order ? hardware.wake_up : hardware.latency + hardware.seek) +
+                         (std::exchange(has_stalled_, true) ? 0 : hardware.first_stall);
   timed_seconds_ += seconds;
   return std::chrono::round<detail::Duration>(std::chrono::duration<double>(seconds));
 }

@@ -20,7 +20,8 @@ struct Hardware {
   double copy_speed = 5e9;
   double wake_up = 30e-6;  // Each time that work passes between threads.
   bool completes_together =
-      false;  // As a virtual drive may: it says nothing until it has done all that it has.
+      false;               // As a virtual drive may: it says nothing until it has done all that it has.
+  double first_stall = 0;  // The first read that is timed takes so much longer.
   double requests_per_second = 0;  // A cap, which lets a tenth of them through at the start of each 0.1 s.
   bool has_huge_pages = true;      // Otherwise a direct read is one request for each half MiB.
   std::optional<uint64_t> memory_room = uint64_t{64} << 30U;
@@ -134,7 +135,8 @@ class DriveModel final : private detail::Platform, private detail::ReadQueue {
     double free_at = 0;
   };
   mutable std::map<int, Stream> streams_;  // By descriptor.
-  mutable double timed_seconds_ = 0;       // That the task which is running has spent in time_read().
+  mutable bool has_stalled_ = false;
+  mutable double timed_seconds_ = 0;  // That the task which is running has spent in time_read().
 };
 
 }  // namespace weightlift::testing

@@ -1,5 +1,7 @@
 #include "schedule/source.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <utility>
@@ -16,6 +18,8 @@ constexpr uint64_t kMostZeros = 4 << 20;
 // A load is worth a test of seeks if it has so many bytes, or so many ranges.
 constexpr uint64_t kBytesWorthASeekTest = 8 << 20;
 constexpr size_t kRangesWorthASeekTest = 16;
+// The most that the kernel caches for two blocks in a row, even with 64 KiB pages.
+constexpr off_t kReadAheadOfASeekTest = 512 << 10;
 
 // Only so long a load takes part when a device tries streams in place of direct reads.
 bool is_long(const Batch& batch, const Limits& limits) { return batch.bytes / 8 >= limits.bytes_in_flight; }
@@ -144,8 +148,16 @@ Seeks Source::PrepareTask::time_seeks() const {
   const uint64_t block = wanted.file->storage.block;
   const bool has_room = (wanted.end - wanted.begin) / block >= kFewestBlocksToTestSeeks;
   const int fd = has_direct ? descriptors.direct : descriptors.buffered;
-  return test_seeks(has_room ? wanted.begin : 0, has_room ? wanted.end : wanted.file->size, block, has_direct,
-                    [&](uint64_t offset) { return platform->time_read(fd, offset, block); });
+  const uint64_t begin = has_room ? wanted.begin : 0;
+  const uint64_t end = has_room ? wanted.end : wanted.file->size;
+  const Seeks found = test_seeks(begin, end, block, has_direct,
+                                 [&](uint64_t offset) { return platform->time_read(fd, offset, block); });
+  // Readahead would skip the blocks that the test has left in the page cache, and the mount would seek again.
+  if (found == Seeks::Costly && !has_direct) {
+    for (const uint64_t offset : offsets_of_seeks(begin, end, block))
+      posix_fadvise(fd, static_cast<off_t>(offset), kReadAheadOfASeekTest, POSIX_FADV_DONTNEED);
+  }
+  return found;
 }
 
 // A slow answer may have met a stall, or a drive that was asleep, so another block gets a second chance.

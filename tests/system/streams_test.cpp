@@ -98,6 +98,21 @@ TEST_P(Mounts, AreReadInOneStreamThroughADescriptorThatCannotBeOpenedAgain) {
   EXPECT_EQ(fuse->seeks, 3U) << "two for the test, and one to the start";
 }
 
+TEST_P(Mounts, KeepNoBlockOfTheSeekTestCachedWhereItWouldBreakAStream) {
+  FaultyFuse fuse(content_, /*page_cache=*/true);
+  fuse->seek_microseconds = kSeekMicroseconds;
+  const UniqueFd fd(open(fuse.path().c_str(), O_CLOEXEC));
+  const File file = must(File::adopt(UniqueFd(dup(fd.get())), {.reopen = false}));
+  // These are enough for a test, which reads between the first of them and the last.
+  std::vector<Guarded> memory;
+  memory.reserve(16);
+  std::vector<Read> reads;
+  for (size_t index = 0; index < 16; ++index)
+    reads.emplace_back(file, index < 15 ? index * 2 : kSize - 1, 1, memory.emplace_back(1).destination());
+  EXPECT_NE(must(must(engine().submit(reads)).wait()).why_way.find("costs far more"), std::string::npos);
+  EXPECT_EQ(cached_bytes(fd.get(), kSize / 4 * 3), cached_bytes(fd.get(), kSize / 8));
+}
+
 TEST_P(Mounts, AreReadInOrderDirectlyIfTheCallerSaysSo) {
   FaultyFuse fuse(content_, /*page_cache=*/false, "rclone");
   EXPECT_EQ(load_rightly(must(File::open(fuse.path())), {.cache = Cache::Direct}).bytes_staged, kSize);

@@ -47,7 +47,11 @@ bool Tuner::wants_seek_test(bool is_large) const {
 
 void Tuner::seeks_tested(Seeks seeks) {
   streamed_since_test_ = {};
-  if (seeks != Seeks::Unknown && known_seeks_ == Seeks::Unknown) seeks_ = seeks;
+  if (seeks == Seeks::Unknown || known_seeks_ != Seeks::Unknown) return;
+  seeks_ = seeks;
+  // Every read of the test took milliseconds. Starting with a long pipe saves a round trip or two.
+  if (seeks == Seeks::Cheap && limits_.most_bytes_in_flight != 0)
+    pipe_ = std::max(pipe_, static_cast<double>(limits_.bytes_in_flight) / 2);
 }
 
 void Tuner::lone_read_took(Duration latency) {

@@ -54,6 +54,18 @@ TEST(Learning, IsRememberedForTheNextLoad) {
   EXPECT_GT(model.speed_of(reads), 1.5 * first);
 }
 
+TEST(Learning, StartsDeepOnAMountWhoseTestWasSlow) {
+  const auto most_in_flight = [](Seeks known) {
+    DriveModel model(kVolume);
+    model.hardware.is_remote = true;
+    model.hardware.known_seeks = known;
+    model.speed_of(whole(model.add_file(48 * kMebibyte), kStaged));
+    return model.tally.most_bytes_in_flight;
+  };
+  EXPECT_GE(most_in_flight(Seeks::Unknown), 44 * kMebibyte);
+  EXPECT_LT(most_in_flight(Seeks::Cheap), 44 * kMebibyte) << "with no test, it takes a round trip to learn";
+}
+
 TEST(Learning, ShrinksWhenOnlyTheWaitGrows) {
   DriveModel model(kVolume);
   speed_on(model, kInPlace);

@@ -107,6 +107,7 @@ TEST_P(Mounts, KeepNoBlockOfTheSeekTestCachedWhereItWouldBreakAStream) {
   std::vector<Guarded> memory;
   memory.reserve(16);
   std::vector<Read> reads;
+  reads.reserve(16);
   for (size_t index = 0; index < 16; ++index)
     reads.emplace_back(file, index < 15 ? index * 2 : kSize - 1, 1, memory.emplace_back(1).destination());
   EXPECT_NE(must(must(engine().submit(reads)).wait()).why_way.find("costs far more"), std::string::npos);

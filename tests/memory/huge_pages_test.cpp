@@ -80,11 +80,14 @@ TEST_F(HugePages, AreGivenToAMemfdOnEveryRoute) {
 }
 
 TEST_F(HugePages, KeepTheOtherBytesOfAMemfdAndFillNoneOfItsHoles) {
-  Buffer buffer = must(Buffer::allocate_memfd(4 * kSize));
-  std::memset(buffer.data() + kSize, 7, 4096);
-  EXPECT_TRUE(must(Engine::create()).load(scratch_.open(), {buffer, kSize + 4096}));
-  EXPECT_EQ(buffer.data()[kSize + 4095], std::byte{7});
-  EXPECT_EQ(std::stoul(smaps_entry(buffer.data(), "Rss:")) << 10U, kSize + 4096);
+  // The load starts and ends this far into a huge page. Only the longer end is faulted in ahead of its read.
+  for (const size_t lead : {size_t{4096}, size_t{1} << 20U}) {
+    Buffer buffer = must(Buffer::allocate_memfd(4 * kSize));
+    std::memset(buffer.data() + kSize, 7, lead);
+    EXPECT_TRUE(must(Engine::create()).load(scratch_.open(), {buffer, kSize + lead}));
+    EXPECT_EQ(buffer.data()[kSize + lead - 1], std::byte{7});
+    EXPECT_EQ(std::stoul(smaps_entry(buffer.data(), "Rss:")) << 10U, kSize + lead);
+  }
 }
 
 TEST_F(HugePages, AreReportedOfTheMemoryThatTheLoadFaultedIn) {

@@ -102,7 +102,7 @@ TEST_P(Mounts, KeepNoBlockOfTheSeekTestCachedWhereItWouldBreakAStream) {
   FaultyFuse fuse(content_, /*page_cache=*/true);
   fuse->seek_microseconds = kSeekMicroseconds;
   const UniqueFd fd(open(fuse.path().c_str(), O_CLOEXEC));
-  const File file = must(File::adopt(UniqueFd(dup(fd.get())), {.reopen = false}));
+  const File file = bare(fuse);
   // These are enough for a test, which reads between the first of them and the last.
   std::vector<Guarded> memory;
   memory.reserve(16);

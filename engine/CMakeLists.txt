@@ -58,7 +58,7 @@ weightlift_add_library(core
     base/doorbell.cpp base/errors.cpp base/poller.cpp base/vocabulary.cpp
     fence/fence.cpp
     file/blocking_read.cpp file/cache_probe.cpp file/direct_check.cpp file/file.cpp file/open_file.cpp
-    file/read_now.cpp file/storage.cpp
+    file/parking.cpp file/read_now.cpp file/storage.cpp
     memory/buffer.cpp memory/destination.cpp memory/dma_buf.cpp memory/host_memory.cpp memory/layout.cpp
     memory/prefault.cpp memory/shared_buffer.cpp memory/staging.cpp
     plan/batch.cpp plan/plan.cpp

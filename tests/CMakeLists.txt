@@ -49,7 +49,7 @@ endif()
 if(NOT WEIGHTLIFT_ANDROID_POLICY)
   weightlift_add_gtest(reliability_test
     system/call_hooks.cpp system/contention_test.cpp system/filesystems_test.cpp system/mount.cpp
-    system/process_test.cpp system/soak_test.cpp)
+    system/parking_test.cpp system/process_test.cpp system/soak_test.cpp)
   target_link_options(reliability_test PRIVATE LINKER:--wrap=pread64,--wrap=io_uring_submit,--wrap=getpid,--wrap=poll)
   find_package(PkgConfig QUIET)
   if(PkgConfig_FOUND)

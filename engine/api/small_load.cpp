@@ -42,9 +42,9 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
   if (place.memory == nullptr || !fits(place.offset, size, place.size)) return {};
   if (buffer && buffer->memory->lost_in_fork()) return {};
 
-  // A file with no direct I/O goes to the scheduler too, which reports that.
+  // A file with no direct I/O goes to the scheduler too, which reports that. So does a parked one.
   const OpenFile& open = *Access::open_file(file);
-  if (open.own.direct < 0) return {};
+  if (open.own.direct < 0 || open.is_parked()) return {};
   const uint64_t base = Access::base(file);
   const std::span into(place.memory + place.offset, static_cast<size_t>(size));
   const std::optional<bool> cached =

@@ -13,7 +13,12 @@ inline constexpr uint32_t kMostAttempts = 200;
 inline constexpr uint32_t kQuickAttempts = 3;
 inline constexpr std::chrono::milliseconds kPause{5};
 
-// Whether a read that failed with `error` is worth repeating unchanged.
-inline bool is_transient(int error) { return error == EINTR || error == EAGAIN; }
+inline bool is_out_of_descriptors(int error) { return error == EMFILE || error == ENFILE; }
+
+// Whether a read that failed with `error` is worth repeating unchanged. One that must open its file first
+// finds a descriptor once other reads have ended.
+inline bool is_transient(int error) {
+  return error == EINTR || error == EAGAIN || is_out_of_descriptors(error);
+}
 
 }  // namespace weightlift::detail

@@ -66,12 +66,12 @@ void find_runs(Part& part, const std::vector<uint64_t>& starts, const Dtype& dty
                part.steps.back().count * part.steps.back().stride == to_bytes(stride)) {
       part.steps.back().count *= count;
     } else {
-      part.steps.push_back({count, to_bytes(stride)});
+      part.steps.emplace_back(count, to_bytes(stride));
     }
   }
   part.offset += to_bytes(first);
   part.bytes = part.run_bytes = to_bytes(run);
-  for (const Part::Step& step : part.steps) part.bytes *= step.count;
+  for (const Repeat& step : part.steps) part.bytes *= step.count;
 }
 
 }  // namespace
@@ -106,18 +106,9 @@ Part Part::from(const Checkpoint& checkpoint, const TensorRequest& request, uint
   return part;
 }
 
-// One strided read covers the innermost step. There is a read for each index of the other steps.
-void Part::add_reads(const Destination& destination, std::vector<Read>& reads) const {
-  const Repeat repeat = steps.empty() ? Repeat() : Repeat(steps.front().count, steps.front().stride);
-  const uint64_t read_bytes = run_bytes * repeat.count;
-  const uint64_t count = bytes > 0 ? bytes / read_bytes : 1;
-  for (uint64_t read = 0; read < count; ++read) {
-    uint64_t from = offset;
-    uint64_t rest = read;
-    for (size_t step = 1; step < steps.size(); rest /= steps[step++].count)
-      from += rest % steps[step].count * steps[step].stride;
-    reads.push_back({*file, from, run_bytes, destination.after(read * read_bytes), repeat});
-  }
+Read Part::read_into(const Destination& destination) const {
+  if (steps.empty()) return {*file, offset, run_bytes, destination};
+  return {*file, offset, run_bytes, destination, steps.front(), {steps.begin() + 1, steps.end()}};
 }
 
 uint64_t Part::most_room() const { return bytes + std::max(alignment, padding_allowed(*this)); }

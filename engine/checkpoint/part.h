@@ -12,15 +12,9 @@ namespace weightlift::detail::checkpoint {
 //
 // They are runs of `run_bytes`, packed together, one for each index into `steps`.
 struct Part {
-  struct Step {
-    uint64_t count;
-    uint64_t stride;
-  };
-
   static Part from(const Checkpoint& checkpoint, const TensorRequest& request, uint64_t alignment);
 
-  // The fewest reads that load it into the destination. Even an empty part has one.
-  void add_reads(const Destination& destination, std::vector<Read>& reads) const;
+  Read read_into(const Destination& destination) const;
 
   // The most bytes that it adds to a layout, with padding.
   uint64_t most_room() const;
@@ -32,7 +26,7 @@ struct Part {
   uint64_t alignment = 1;
   uint64_t offset = 0;
   uint64_t run_bytes = 0;
-  std::vector<Step> steps{};  // Innermost first.
+  std::vector<Repeat> steps{};  // Innermost first.
 };
 
 // Refuses a request or an option that is wrong.

@@ -12,9 +12,7 @@ using detail::or_throw;
 using detail::result_of;
 
 struct detail::checkpoint::LoadState {
-  std::vector<Tensor> tensors;
-  std::vector<size_t> reads_left;  // For each tensor.
-  std::vector<size_t> owners;      // The tensor of each read.
+  std::vector<Tensor> tensors;  // One for each read.
   std::atomic<size_t> handed_over = 0;
   std::optional<Load> load;  // Set before there is a handle.
 };
@@ -26,19 +24,11 @@ TensorLoad& TensorLoad::operator=(TensorLoad&&) noexcept = default;
 TensorLoad::~TensorLoad() = default;
 
 Result<NextTensor> TensorLoad::next(std::chrono::milliseconds timeout) noexcept {
-  using std::chrono::milliseconds;
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
-  detail::checkpoint::LoadState& state = *state_;
-  while (true) {
-    const Next found = state.load->next(std::max(timeout, milliseconds(0)) -
-                                        std::chrono::floor<milliseconds>(Clock::now() - start));
-    if (found.kind == Next::Kind::Timeout) return NextTensor{Next::Kind::Timeout, {}};
-    if (found.kind == Next::Kind::End) break;
-    if (const size_t owner = state.owners[found.index]; --state.reads_left[owner] == 0) {
-      ++state.handed_over;
-      return NextTensor{Next::Kind::Ready, std::move(state.tensors[owner])};
-    }
+  const Next found = state_->load->next(timeout);
+  if (found.kind == Next::Kind::Timeout) return NextTensor{Next::Kind::Timeout, {}};
+  if (found.kind == Next::Kind::Ready) {
+    ++state_->handed_over;
+    return NextTensor{Next::Kind::Ready, std::move(state_->tensors[found.index])};
   }
   if (const Result<Report> outcome = wait(); !outcome) return outcome.error();
   return NextTensor();
@@ -49,7 +39,6 @@ Result<Report> TensorLoad::wait() const noexcept { return state_->load->wait(); 
 Progress TensorLoad::progress() const noexcept {
   Progress progress = state_->load->progress();
   progress.reads_done = state_->handed_over.load();
-  progress.reads_total = state_->reads_left.size();
   return progress;
 }
 
@@ -79,9 +68,7 @@ Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRe
     reads.reserve(parts.size());
     for (size_t i = 0; i < parts.size(); ++i) {
       const std::optional<Destination>& given = requests[i].destination;
-      parts[i].add_reads(given ? *given : Destination(buffers[i]), reads);
-      state->reads_left.push_back(reads.size() - state->owners.size());
-      state->owners.resize(reads.size(), i);
+      reads.push_back(parts[i].read_into(given ? *given : Destination(buffers[i])));
       state->tensors.push_back({i, parts[i].tensor->name, parts[i].tensor->dtype, std::move(parts[i].shape),
                                 given ? Buffer() : std::move(buffers[i])});
     }

@@ -20,6 +20,15 @@ Error read_error(const OpenFile& file, const FailedRead& read) {
                     "shrank, so load it again once nothing is writing to it"),
         file.name, read.offset, file.size);
   }
+  const bool was_replaced = read.error == ESTALE || read.error == ENOENT || read.error == ENOTDIR;
+  const bool ran_out = is_out_of_descriptors(read.error);
+  if (file.is_parked() && (was_replaced || ran_out || read.error == EACCES || read.error == EPERM)) {
+    return make_error(
+        ran_out ? ErrorCode::OutOfResources : ErrorCode::Io, read.error,
+        FMT_COMPILE("'{}' was closed to save descriptors, and can't be opened again ({}): {}"), file.name,
+        was_replaced ? "it has been replaced, changed or removed" : describe(read.error),
+        was_replaced ? "open the model again" : "raise the limit (ulimit -n) before opening it");
+  }
   return make_error(ErrorCode::Io, read.error,
                     FMT_COMPILE("can't read {} bytes of '{}' at offset {} ({}): {}"), read.length, file.name,
                     read.offset, describe(read.error),

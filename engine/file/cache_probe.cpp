@@ -81,6 +81,7 @@ class NoWaitProbe final : public CacheProbe {
 
   bool is_cached(uint64_t begin, uint64_t end) override {
     if (file_.own.direct < 0) return false;  // Then its readahead can't be turned off.
+    if (file_.is_parked()) return false;     // The descriptor was only leased.
     if (to_skip_ > 0) {
       --to_skip_;
       return false;

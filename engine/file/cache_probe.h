@@ -13,7 +13,8 @@ class OpenFile;
 class CacheProbe {
  public:
   // A probe for ranges within [begin, end) of `file`, which must outlive it. `fd` is the file's buffered
-  // descriptor. Opening one may wait for the storage, and the probe may hold a mapping.
+  // descriptor. Opening one may wait for the storage, and the probe may hold a mapping. A parked file's
+  // `fd` is needed only during the call.
   static std::unique_ptr<CacheProbe> open(const OpenFile& file, int fd, uint64_t begin, uint64_t end);
 
   virtual ~CacheProbe() = default;

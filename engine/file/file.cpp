@@ -5,6 +5,7 @@
 #include "base/access.h"
 #include "base/errors.h"
 #include "file/open_file.h"
+#include "file/parking.h"
 #include "file/read_now.h"
 
 namespace weightlift {
@@ -41,6 +42,14 @@ Result<File> File::open(std::string_view path) noexcept {
     return Error(ErrorCode::InvalidArgument, "the path holds a NUL byte: pass it without its terminator");
   }
   return without_throwing([&] { return whole(OpenFile::from_path(std::string(path))); });
+}
+
+Result<File> File::open_among_many(std::string_view path) noexcept {
+  return without_throwing([&] {
+    Result<File> file = open(path);
+    if (file) detail::park_if_short(*file->file_);
+    return file;
+  });
 }
 
 Result<File> File::adopt(UniqueFd fd, const AdoptOptions& options) noexcept {

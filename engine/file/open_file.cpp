@@ -11,6 +11,8 @@
 #include <mutex>
 
 #include "base/errors.h"
+#include "base/retry.h"
+#include "file/parking.h"
 
 namespace weightlift::detail {
 namespace {
@@ -61,6 +63,10 @@ UniqueFd open_for_reading(const std::string& path, int flags) {
   if (!fd && errno == EWOULDBLOCK) return open_with(flags);
   if (fd) fcntl(fd.get(), F_SETFL, flags);  // With O_NONBLOCK, io_uring may answer EAGAIN instead of reading.
   return fd;
+}
+
+uint64_t in_nanoseconds(const timespec& time) {
+  return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(time.tv_nsec);
 }
 
 }  // namespace
@@ -127,6 +133,17 @@ Result<std::shared_ptr<OpenFile>> OpenFile::from_descriptor(int fd, UniqueFd own
 OpenFile::~OpenFile() {
   if (flag_is_ours() && flag_set_by_.load() == getpid())
     clear_direct_flag();  // A child leaves it to the parent.
+  forget_parking(*this);
+}
+
+void OpenFile::park(std::string path) {
+  parked_at = std::move(path);
+  reopen_path_.clear();
+  // A lease may well find the descriptor that was lacking just now.
+  if (is_out_of_descriptors(direct_open_error)) why_no_direct.clear();
+  own = {why_no_direct.empty() ? kParkedDescriptors.direct : -1, kParkedDescriptors.buffered};
+  own_direct_ = {};
+  own_buffered_ = {};
 }
 
 Descriptors OpenFile::descriptors() {
@@ -142,14 +159,15 @@ Descriptors OpenFile::descriptors() {
 }
 
 void OpenFile::set_readahead(bool on) const {
-  if (own.direct >= 0 && own.buffered >= 0)
+  reads_ahead_.store(on);
+  if (own.direct >= 0 && own.buffered >= 0 && !is_parked())
     posix_fadvise(own.buffered, 0, 0, on ? POSIX_FADV_NORMAL : POSIX_FADV_RANDOM);
 }
 
 void OpenFile::open_handles(uint32_t wanted) {
   while (!reopen_path_.empty() && handles() < std::min(wanted, kMostHandles)) {
     UniqueFd fd = reopen(0);
-    if (!fd) return;
+    if (!fd || are_descriptors_short(fd.get())) return;
     const std::lock_guard lock(lock_);
     if (handles() == kMostHandles) return;
     extra_handles_[handles() - 1] = std::move(fd);
@@ -168,11 +186,11 @@ Result<void> OpenFile::inspect(int fd) {
   struct stat status{};
   if (TEMP_FAILURE_RETRY(fstat(fd, &status)) != 0) return cannot_open(name, errno);
   if (auto checked = check_type(name, status.st_mode); !checked) return checked;
-  filesystem_ = status.st_dev;
   device = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_dev;
-  inode_ = status.st_ino;
   size = static_cast<uint64_t>(status.st_size);
   if (S_ISBLK(status.st_mode) && ioctl(fd, BLKGETSIZE64, &size) != 0) return cannot_open(name, errno);
+  version = {status.st_dev, status.st_ino, size, in_nanoseconds(status.st_mtim),
+             in_nanoseconds(status.st_ctim)};
 
   storage = Storage::examine(fd, status, may_open);
   if (storage.why_no_direct != nullptr) why_no_direct = storage.why_no_direct;
@@ -184,8 +202,8 @@ Result<void> OpenFile::inspect(int fd) {
 UniqueFd OpenFile::reopen(int flags) const {
   UniqueFd fd = open_for_reading(reopen_path_, flags);
   struct stat status{};
-  if (fd && (TEMP_FAILURE_RETRY(fstat(fd.get(), &status)) != 0 || status.st_dev != filesystem_ ||
-             status.st_ino != inode_)) {
+  if (fd && (TEMP_FAILURE_RETRY(fstat(fd.get(), &status)) != 0 || status.st_dev != version.filesystem ||
+             status.st_ino != version.inode)) {
     fd = {};
     errno = ESTALE;  // The name now means another file.
   }
@@ -205,6 +223,7 @@ void OpenFile::open_direct() {
   } else if (errno == EINVAL) {
     why_no_direct = kFilesystemRefuses;
   } else {
+    direct_open_error = errno;
     why_no_direct = fill_in("opening it with O_DIRECT failed ({})", {describe(errno)});
   }
 }

@@ -24,6 +24,18 @@ struct Descriptors {
   int buffered = -1;
 };
 
+// Tells one file from another, and from itself after a change.
+struct FileVersion {
+  uint64_t filesystem = 0;
+  uint64_t inode = 0;
+  uint64_t size = 0;
+  // In nanoseconds. A new file may get the inode of one that was removed, and a downloader may set its mtime.
+  uint64_t mtime = 0;
+  uint64_t ctime = 0;
+
+  bool operator==(const FileVersion&) const = default;
+};
+
 // What a File points to. O_DIRECT belongs to an open file description, and dup() shares that, so direct
 // and buffered reads need one each. Where the file can't be opened again there is only the caller's.
 class OpenFile {
@@ -46,6 +58,14 @@ class OpenFile {
   bool may_open = true;       // False if the caller has forbidden open().
   Descriptors own;            // Descriptions whose flags nobody else can change, if there are any.
   std::string why_no_direct;  // A clause with the remedy, for when descriptors() has no direct one.
+  int direct_open_error = 0;  // The errno, if opening it with O_DIRECT failed.
+  FileVersion version{};
+  std::string parked_at;  // An absolute path, if it is parked: see parking.h.
+  bool counts_as_unparked = false;
+
+  bool is_parked() const { return !parked_at.empty(); }
+  // Closes its descriptors for good.
+  void park(std::string path);
 
   // Whether it may be on FUSE, and its direct reads have yet to be seen to deliver the right bytes.
   std::atomic<bool> direct_in_doubt = false;
@@ -58,6 +78,7 @@ class OpenFile {
   // A direct load needs readahead off, or reading a head would fill the page cache. A buffered load is up to
   // three times faster with it on. The latest load decides, and the caller's own description is left alone.
   void set_readahead(bool on) const;
+  bool reads_ahead() const { return reads_ahead_.load(); }
 
   // A mount whose seeks are costly keeps one stream for each open file description. So reading at several
   // places at once takes a buffered one for each: a *handle*. Number 0 is that of descriptors().
@@ -86,8 +107,6 @@ class OpenFile {
   void open_direct();
   void clear_direct_flag() const;
 
-  dev_t filesystem_ = 0;
-  ino_t inode_ = 0;
   std::string reopen_path_;  // Empty if it can't be opened again.
   UniqueFd adopted_;
   UniqueFd own_direct_;
@@ -99,6 +118,7 @@ class OpenFile {
   ForkSafeLock lock_;  // For changing the caller's flags, and for adding a handle.
   std::atomic<pid_t> flag_set_by_ = 0;
   std::atomic<int> direct_refusal_ = 0;
+  mutable std::atomic<bool> reads_ahead_ = true;
 };
 
 }  // namespace weightlift::detail

@@ -10,6 +10,7 @@
 #include "base/errors.h"
 #include "file/cache_probe.h"
 #include "file/direct_check.h"
+#include "file/parking.h"
 
 namespace weightlift::detail {
 namespace {
@@ -51,17 +52,8 @@ Result<void> check_only_descriptor(OpenFile& file, Descriptors descriptors, Exte
       kGaveWrongBytes);
 }
 
-}  // namespace
-
-bool read_in_place(int direct_fd, uint64_t block, uint64_t offset, std::span<std::byte> into) {
-  if (into.size() > kLargestSmallRead || (offset | into.size() | address_of(into.data())) % block != 0)
-    return false;
-  into.front() = {};  // If the first page is absent, btrfs buffers a direct read in silence.
-  return pread(direct_fd, into.data(), into.size(), static_cast<off_t>(offset)) ==
-         static_cast<ssize_t>(into.size());
-}
-
-Result<void> read_now(OpenFile& file, uint64_t offset, std::span<std::byte> into) {
+// `file` is not parked.
+Result<void> read_unparked(OpenFile& file, uint64_t offset, std::span<std::byte> into) {
   Descriptors descriptors = file.descriptors();
   if (descriptors.buffered < 0) {
     if (auto checked = check_only_descriptor(file, descriptors, {offset, into.size()}); !checked)
@@ -82,6 +74,22 @@ Result<void> read_now(OpenFile& file, uint64_t offset, std::span<std::byte> into
   if (got.count < into.size())
     return read_error(file, {offset + got.count, into.size() - got.count, got.error});
   return {};
+}
+
+}  // namespace
+
+bool read_in_place(int direct_fd, uint64_t block, uint64_t offset, std::span<std::byte> into) {
+  if (into.size() > kLargestSmallRead || (offset | into.size() | address_of(into.data())) % block != 0)
+    return false;
+  into.front() = {};  // If the first page is absent, btrfs buffers a direct read in silence.
+  return pread(direct_fd, into.data(), into.size(), static_cast<off_t>(offset)) ==
+         static_cast<ssize_t>(into.size());
+}
+
+Result<void> read_now(OpenFile& file, uint64_t offset, std::span<std::byte> into) {
+  const Lease lease = file.is_parked() ? wait_for_lease(file) : Lease();
+  if (lease.error != 0) return read_error(file, {offset, into.size(), lease.error});
+  return read_unparked(lease.file ? *lease.file : file, offset, into);
 }
 
 }  // namespace weightlift::detail

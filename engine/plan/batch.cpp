@@ -14,30 +14,57 @@ namespace {
 // reads others.
 constexpr uint64_t kFewestBytesWorthStaging = 16 << 20;
 
-// Checks a read. The span has no bytes if the read is empty, and no source or members yet.
-Result<Span> to_span(const Read& read) {
-  const uint64_t count = read.repeat.count;
-  const uint64_t stride = read.repeat.stride;
-  const bool empty = read.length == 0 || count == 0;
-  const bool repeats = !empty && count > 1;
-  if (repeats && stride < read.length) {
-    return make_error(ErrorCode::InvalidArgument, 0,
-                      FMT_COMPILE("ranges of {} bytes with a stride of {} overlap: make the stride at least "
-                                  "the length"),
-                      read.length, stride);
-  }
-  uint64_t reach = empty ? 0 : read.length;
-  if (repeats) {
-    if (count - 1 > (std::numeric_limits<uint64_t>::max() - reach) / stride) {
-      return make_error(ErrorCode::OutOfRange, 0,
-                        FMT_COMPILE("{} ranges with a stride of {} overflow 64 bits: check the sizes"), count,
-                        stride);
+// The bytes of a read that isn't empty, as its repeats are applied from the inside out.
+struct Pattern {
+  explicit Pattern(uint64_t length) : bytes(length), reach(length), row_bytes(length), stride(length) {}
+
+  Result<void> apply(const Repeat& repeat, std::forward_list<Group>& store) {
+    if (repeat.count == 1) return {};
+    if (repeat.stride < reach) {
+      return make_error(
+          ErrorCode::InvalidArgument, 0,
+          FMT_COMPILE("ranges of {} bytes with a stride of {} overlap: make the stride at least "
+                      "the length"),
+          reach, repeat.stride);
     }
-    reach += (count - 1) * stride;
+    if (repeat.count - 1 > (std::numeric_limits<uint64_t>::max() - reach) / repeat.stride) {
+      return make_error(ErrorCode::OutOfRange, 0,
+                        FMT_COMPILE("{} ranges with a stride of {} overflow 64 bits: check the sizes"),
+                        repeat.count, repeat.stride);
+    }
+    if (repeat.stride == bytes) {  // They adjoin.
+      row_bytes = stride = bytes * repeat.count;
+    } else if (row_bytes == bytes) {
+      stride = repeat.stride;
+    } else {
+      groups = &store.emplace_front(Group{bytes, repeat.stride, repeat.stride - reach, groups});
+    }
+    bytes *= repeat.count;  // At most `reach`.
+    reach += (repeat.count - 1) * repeat.stride;
+    return {};
   }
+
+  uint64_t bytes;
+  uint64_t reach;
+  uint64_t row_bytes;
+  uint64_t stride;
+  const Group* groups = nullptr;
+};
+
+// Checks a read. The span has no bytes if the read is empty, and no source or members yet. Its groups go into
+// `store`.
+Result<Span> to_span(const Read& read, std::forward_list<Group>& store) {
+  bool empty = read.length == 0 || read.repeat.count == 0;
+  for (const Repeat& repeat : read.outer_repeats) empty |= repeat.count == 0;
+  Pattern pattern(empty ? 0 : read.length);
+  for (size_t i = 0; !empty && i <= read.outer_repeats.size(); ++i) {
+    if (auto applied = pattern.apply(i == 0 ? read.repeat : read.outer_repeats[i - 1], store); !applied)
+      return applied.error();
+  }
+  const uint64_t reach = pattern.reach;
   if (!fits(read.offset, reach, read.file.size())) return read.file.slice(read.offset, reach).error();
 
-  const uint64_t bytes = read.length * count;  // At most `reach`.
+  const uint64_t bytes = pattern.bytes;
   const Access::Place place = Access::place(read.destination);
   if (!fits(place.offset, bytes, place.size)) {
     return make_error(
@@ -52,8 +79,9 @@ Result<Span> to_span(const Read& read) {
   }
   return Span{.offset = Access::base(read.file) + read.offset,
               .bytes = bytes,
-              .row_bytes = reach == bytes ? bytes : read.length,
-              .stride = reach == bytes ? bytes : stride,
+              .row_bytes = pattern.row_bytes,
+              .stride = pattern.stride,
+              .groups = pattern.groups,
               .memory = place.sink != nullptr ? nullptr : place.memory + place.offset,
               .sink = place.sink,
               .sink_offset = place.offset};
@@ -83,7 +111,7 @@ MemoryKind kind_of(const Destination& destination, bool stage_unknown_memory) {
 void prefetch(const Read& read) {
   __builtin_prefetch(&read.file);
   __builtin_prefetch(&read.destination);
-  __builtin_prefetch(&read.repeat.stride);
+  __builtin_prefetch(&read.outer_repeats);
 }
 
 // Makes a batch in two passes over the reads: add() takes them as listed, and join() in the order of reading.
@@ -98,7 +126,8 @@ class BatchBuilder {
   // Checks a read, and lists its file, and its sink or dma-buf.
   Result<void> add(size_t index) {
     const Read& read = reads_[index];
-    const Result<Span> span = to_span(read);
+    std::forward_list<Group> groups;
+    const Result<Span> span = to_span(read, groups);
     if (!span) return error_in_read(span.error(), index, reads_.size());
     if (span->sink != nullptr && sinks_.number(address_of(span->sink)) == batch_.sinks.size())
       batch_.sinks.push_back(span->sink);
@@ -136,7 +165,7 @@ class BatchBuilder {
       if (i + 8 < keys_.size()) prefetch(reads_[keys_[i + 8].read]);
       const Key& key = keys_[i];
       const Read& read = reads_[key.read];
-      Span span = *to_span(read);
+      Span span = *to_span(read, batch_.groups);
       span.source = key.source;
       span.memory_kind = kind_of(read.destination, stage_unknown_memory);
       span.dma_buf = dma_buf_of(read);
@@ -204,6 +233,20 @@ Result<void> check_no_overlap(const Batch& batch) {
 }
 
 }  // namespace
+
+uint64_t Span::position_at(uint64_t limit) const {
+  uint64_t distance = limit - offset;
+  uint64_t passed = 0;
+  uint64_t room = bytes;  // Of the span, or of the group that the limit falls in or after.
+  for (const Group* group = groups; group != nullptr; group = group->inner) {
+    const uint64_t in_whole_groups = distance / group->stride * group->bytes;
+    if (in_whole_groups >= room) return passed + room;
+    passed += in_whole_groups;
+    distance %= group->stride;
+    room = group->bytes;
+  }
+  return passed + std::min(room, distance / stride * row_bytes + std::min(distance % stride, row_bytes));
+}
 
 Error error_in_read(const Error& error, size_t index, size_t read_count) {
   return read_count == 1 ? error

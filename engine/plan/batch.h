@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <forward_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,15 +22,24 @@ enum class MemoryKind : uint8_t {
   Unpinnable,
 };
 
-// Evenly spaced rows of one file, packed into one destination: a read, or several that adjoin both in the
-// file and in the destination. Never empty. A "position" counts packed bytes; an "offset" is in the whole
-// file, whatever window the caller used.
+// Some rows of a span, or some smaller groups of them, that are repeated as a whole.
+struct Group {
+  uint64_t bytes = 0;
+  uint64_t stride = 0;
+  uint64_t gap = 0;              // In the file, between one repetition and the next.
+  const Group* inner = nullptr;  // Null if it consists of rows.
+};
+
+// Evenly spaced rows of one file, or groups of such, packed into one destination: a read, or several that
+// adjoin both in the file and in the destination. Never empty. A "position" counts packed bytes; an "offset"
+// is in the whole file, whatever window the caller used.
 struct Span {
   size_t source = 0;  // Which of the batch's files.
   uint64_t offset = 0;
   uint64_t bytes = 0;
   uint64_t row_bytes = 0;  // For a single range, this and the stride equal `bytes`.
   uint64_t stride = 0;
+  const Group* groups = nullptr;  // The outermost, if there are any.
 
   std::byte* memory = nullptr;  // Null for a sink.
   Sink* sink = nullptr;
@@ -44,17 +54,19 @@ struct Span {
   bool strided() const { return row_bytes != bytes; }
 
   uint64_t offset_at(uint64_t position) const {
-    return offset + position / row_bytes * stride + position % row_bytes;
+    uint64_t start = offset;
+    for (const Group* group = groups; group != nullptr; group = group->inner) {
+      start += position / group->bytes * group->stride;
+      position %= group->bytes;
+    }
+    return start + position / row_bytes * stride + position % row_bytes;
   }
   // The offset just after the last byte that comes before `position`.
   uint64_t end_at(uint64_t position) const { return offset_at(position - 1) + 1; }
   uint64_t end() const { return end_at(bytes); }
 
   // How many of the bytes lie before `limit`, which is at least `offset`.
-  uint64_t position_at(uint64_t limit) const {
-    const uint64_t distance = limit - offset;
-    return std::min(bytes, distance / stride * row_bytes + std::min(distance % stride, row_bytes));
-  }
+  uint64_t position_at(uint64_t limit) const;
   // The position at which the row that holds `position` ends.
   uint64_t row_end(uint64_t position) const { return position - position % row_bytes + row_bytes; }
 };
@@ -93,6 +105,7 @@ struct Batch {
   }
 
   std::vector<Span> spans;
+  std::forward_list<Group> groups;  // The spans point to these, so a batch is only ever moved.
   std::vector<Member> members;
   std::vector<size_t> empty_reads;  // In ascending order.
   size_t read_count = 0;

@@ -22,6 +22,18 @@ Stretch straight_stretch(const Span& span, uint64_t position, bool direct, const
   return {align_up(row.begin, routes.block), align_down(row.end, routes.block)};
 }
 
+// How many of a span's bytes at a time are taken together: small rows that lie close, so that a million of
+// them make one piece for each chunk.
+uint64_t dense_bytes(const Span& span) {
+  if (span.stride - span.row_bytes > Plan::kWidestGap || span.row_bytes >= Plan::kShortestStretch)
+    return span.row_bytes;
+  uint64_t bytes = span.bytes;
+  for (const Group* group = span.groups; group != nullptr; group = group->inner) {
+    if (group->gap > Plan::kWidestGap) bytes = group->bytes;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Plan::Plan(std::span<const Span> spans, Order order) : spans_(spans) {
@@ -107,9 +119,8 @@ void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes, ChunkSizes
     }
     limit = std::min(limit, align_down(chunk.wanted_begin, kBlockBytes) + sizes.most);  // It must fit a slot.
     if (cursor->offset >= limit || cursor->offset > chunk.wanted_end + kWidestGap) return;
-    // Small rows that lie close are taken together, so a million of them make one piece for each chunk.
-    const bool dense = span.stride - span.row_bytes <= kWidestGap && span.row_bytes < kShortestStretch;
-    take(chunk, dense ? limit : std::min(limit, span.end_at(span.row_end(cursor->position))));
+    const uint64_t unit = dense_bytes(span);
+    take(chunk, std::min(limit, span.end_at(cursor->position - cursor->position % unit + unit)));
   }
 }
 

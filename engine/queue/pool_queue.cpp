@@ -28,10 +28,10 @@ class PoolQueue final : public ReadQueue {
 
  private:
   void read(Request& request) {
-    request.touch_memory();
+    request.before_read();
     const ssize_t count =
         pread(request.fd, request.address, request.length, static_cast<off_t>(request.offset));
-    request.result = count < 0 ? -errno : static_cast<int32_t>(count);
+    request.after_read(count < 0 ? -errno : static_cast<int32_t>(count));
     completed_.post(request);
   }
 

@@ -15,11 +15,15 @@ namespace weightlift::detail {
 
 // One pread. It and its memory belong to the queue from submit() until reap() or flush() returns it.
 struct Request : Linked<Request> {
-  // If its first page is absent, btrfs buffers a direct read in silence. So the thread that starts one calls
-  // this, and takes a fault that the read would have cost it anyway.
-  void touch_memory() const {
+  virtual ~Request() = default;
+
+  // The queue calls this on the thread that starts the read, before it looks at `fd`.
+  virtual void before_read() {
+    // If its first page is absent, btrfs buffers a direct read in silence. The read would fault anyway.
     if (direct) *address = {};
   }
+  // And this with the kernel's answer.
+  virtual void after_read(int32_t answer) { result = answer; }
 
   int fd = -1;
   uint64_t device = 0;  // The storage that it waits for.

@@ -56,7 +56,7 @@ class UringQueue final : public ReadQueue {
     const bool shares_workers = request.device != last_device_ && in_kernel_ + unsent_.size() > 0;
     if (request.blocks_to_start || shares_workers) lift_limit_on_workers();
     last_device_ = request.device;
-    request.touch_memory();
+    request.before_read();
     unsent_.push(request);
   }
 
@@ -77,7 +77,7 @@ class UringQueue final : public ReadQueue {
     io_uring_cqe* entry = nullptr;
     while (io_uring_cq_ready(&ring_) > 0 && io_uring_peek_cqe(&ring_, &entry) == 0) {
       auto* request = static_cast<Request*>(io_uring_cqe_get_data(entry));
-      request->result = result_in(*entry);
+      request->after_read(result_in(*entry));
       io_uring_cqe_seen(&ring_, entry);
       --in_kernel_;
       completed.push(*request);

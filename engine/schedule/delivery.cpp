@@ -15,13 +15,17 @@ std::byte* find_byte(const StagedChunk& staged, const Span& span, uint64_t posit
 template <typename Visit>
 void for_each_row(const StagedChunk& staged, const Piece& piece, const Visit& visit) {
   const Span& span = staged.batch->spans[piece.span];
-  auto from = static_cast<uint64_t>(find_byte(staged, span, piece.begin) - staged.slot);
-  uint64_t row_end = span.row_end(piece.begin);
-  for (uint64_t position = piece.begin; position < piece.end; row_end += span.row_bytes) {
-    const uint64_t size = std::min(row_end, piece.end) - position;
-    visit(position, staged.slot + from, static_cast<size_t>(size));
-    position += size;
-    from += size + span.stride - span.row_bytes;
+  uint64_t evenly_spaced = span.bytes;
+  for (const Group* group = span.groups; group != nullptr; group = group->inner) evenly_spaced = group->bytes;
+  for (uint64_t position = piece.begin; position < piece.end;) {
+    const uint64_t end = std::min(piece.end, position - position % evenly_spaced + evenly_spaced);
+    auto from = static_cast<uint64_t>(find_byte(staged, span, position) - staged.slot);
+    for (uint64_t row_end = span.row_end(position); position < end; row_end += span.row_bytes) {
+      const uint64_t size = std::min(row_end, end) - position;
+      visit(position, staged.slot + from, static_cast<size_t>(size));
+      position += size;
+      from += size + span.stride - span.row_bytes;
+    }
   }
 }
 

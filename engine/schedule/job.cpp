@@ -86,12 +86,13 @@ void Job::choose_queues() {
     if (!services_.why_no_ring.empty()) outcome_.note(FMT_COMPILE("{}"), services_.why_no_ring);
   } else if (services_.platform.has_pools()) {
     for (Source& source : sources_) {
-      if (!source.file().storage.is_fuse) continue;
+      // On the ring, the scheduler's own thread would have to open a parked file, and might stall.
+      if (!source.file().storage.is_fuse && !source.file().is_parked()) continue;
       source.leave_ring();
       if (!outcome_.uses_pool()) continue;
-      outcome_.note(
-          FMT_COMPILE("Used the pread pool, because '{}' is on FUSE, where io_uring may retry without end."),
-          source.file().name);
+      outcome_.note(FMT_COMPILE("Used the pread pool, because '{}' {}."), source.file().name,
+                    source.file().storage.is_fuse ? "is on FUSE, where io_uring may retry without end"
+                                                  : "was closed to save descriptors: raise ulimit -n");
     }
   }
 }

@@ -139,10 +139,8 @@ void Reader::on_prefaulted(Transfer& transfer) {
 
 void Reader::start(Transfer& transfer, Streams::Choice stream) {
   const Source& source = source_of(transfer);
-  transfer.start_read(source.on_ring());
+  transfer.start_read(source.file(), source.on_ring());
   transfer.fd = source.fd(transfer.direct);
-  transfer.device = source.file().device;
-  transfer.blocks_to_start = source.file().storage.blocks_to_start;
   transfer.flight() = {.stream = stream, .priority = parts_.options.priority};
   if (transfer.chunk().route == Route::Staged) staged_bytes_in_flight_ += transfer.length;
   parts_.outcome.ledger().read_started(transfer);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "file/parking.h"
 #include "file/seek_test.h"
 #include "schedule/device.h"
 
@@ -64,7 +65,8 @@ bool Source::lacks_probe() const {
 
 void Source::open_probe(const Platform& platform) {
   const BatchFile& wanted = batch_->files[index_];
-  if (lacks_probe()) probe_ = platform.open_probe(*file_, descriptors_.buffered, wanted.begin, wanted.end);
+  if (lacks_probe() && !file_->is_parked())
+    probe_ = platform.open_probe(*file_, descriptors_.buffered, wanted.begin, wanted.end);
 }
 
 void Source::attach(Device& device, const Platform& platform) {
@@ -116,7 +118,8 @@ bool Source::is_worth_a_lone_read() {
 uint32_t Source::handles_wanted() const {
   const uint64_t bytes = batch_->files[index_].bytes;
   const uint64_t chunks = bytes / device_->limits().chunk_bytes;
-  if (routes_.direct || (chunks < 2 && batch_->spans.size() < kRangesWorthASeekTest)) return 1;
+  if (routes_.direct || file_->is_parked() || (chunks < 2 && batch_->spans.size() < kRangesWorthASeekTest))
+    return 1;
   const uint64_t by_share = (OpenFile::kMostHandles * bytes + batch_->bytes - 1) / batch_->bytes;
   return static_cast<uint32_t>(
       std::min(by_share, 2 + chunks / 32 + batch_->spans.size() / kRangesWorthASeekTest));
@@ -124,6 +127,10 @@ uint32_t Source::handles_wanted() const {
 
 Result<void> Source::PrepareTask::work() {
   const BatchFile& wanted = batch->files[index];
+  const Lease lease = wanted.file->is_parked() ? wait_for_lease(*wanted.file) : Lease();
+  if (lease.error != 0)
+    return read_error(*wanted.file, {wanted.begin, wanted.end - wanted.begin, lease.error});
+  if (lease.file) descriptors = lease.file->own;
   if (opens_probe) probe = platform->open_probe(*wanted.file, descriptors.buffered, wanted.begin, wanted.end);
   if (checks) check = check_ranges();
   has_direct &=

@@ -40,7 +40,8 @@ class Source {
   void attach(Device& device, const Platform& platform);
   Device& device() const { return *device_; }
 
-  // Opens the cache probe now, on this thread, if the file needs one. Otherwise prepare() has a helper do it.
+  // Opens the cache probe now, on this thread, if the file needs one and is not parked. Otherwise prepare()
+  // has a helper do it.
   void open_probe(const Platform& platform);
   // The next thing that must be done before the first read, or null: opening the probe, checking direct
   // reads, timing the storage, and opening handles for streams. Call prepared() after each.

@@ -53,15 +53,30 @@ void Transfer::reroute(const Plan& plan, const Routes& routes) {
   if (chunk_.route != before) done_ = resume_offset_ = attempts_ = 0;
 }
 
-void Transfer::start_read(bool on_ring) {
+void Transfer::start_read(const OpenFile& file, bool on_ring) {
   assert(!needs_slot() && done_ < chunk_.length);
   enter(State::Reading);
+  parked_ = file.is_parked() ? &file : nullptr;
   on_ring_ = on_ring;
+  device = file.device;
+  blocks_to_start = file.storage.blocks_to_start;
   direct = chunk_.route != Route::Buffered;
   offset = chunk_.offset + done_;
   address = (chunk_.address != nullptr ? chunk_.address : slot_.data) + done_;
   length = static_cast<uint32_t>(chunk_.length - done_);
   result = 0;
+}
+
+void Transfer::before_read() {
+  Request::before_read();
+  if (parked_ == nullptr) return;
+  lease_ = try_lease(*parked_);
+  fd = !lease_.file ? -1 : direct ? lease_.file->own.direct : lease_.file->own.buffered;
+}
+
+void Transfer::after_read(int32_t answer) {
+  result = lease_.error != 0 ? -lease_.error : answer;
+  lease_ = {};
 }
 
 Transfer::Verdict Transfer::classify_result(uint64_t block) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "file/parking.h"
 #include "memory/prefault.h"
 #include "memory/staging.h"
 #include "plan/plan.h"
@@ -39,7 +40,7 @@ struct Flight {
 
 // One chunk, from the moment that it is cut until its bytes have been delivered. As a Request it describes
 // its latest read, of which it may need several.
-class Transfer : public Request {
+class Transfer final : public Request {
  public:
   enum class State {
     Waiting,      // In its job's feed, for its first read or for another.
@@ -92,9 +93,12 @@ class Transfer : public Request {
   // Keeps the chunk off a route that was refused after it was cut. On a new route it starts over.
   void reroute(const Plan& plan, const Routes& routes);
 
-  // Describes the next read, but for its file, and enters Reading.
-  void start_read(bool on_ring);
+  // Describes the next read, but for its descriptor, and enters Reading.
+  void start_read(const OpenFile& file, bool on_ring);
   bool on_ring() const { return on_ring_; }
+  // A parked file is leased from the first call to the second. If that fails, so does the read.
+  void before_read() override;
+  void after_read(int32_t answer) override;
 
   // Decides what the latest read's result calls for. `block` is the file's.
   Verdict classify_result(uint64_t block);
@@ -137,6 +141,8 @@ class Transfer : public Request {
   Flight flight_;
   Time since_;
 
+  const OpenFile* parked_ = nullptr;
+  Lease lease_;
   bool on_ring_ = false;
   uint64_t done_ = 0;           // Where in the chunk the next read starts.
   uint64_t resume_offset_ = 0;  // Where a retry restarts: `done_`, rounded down to a block for direct reads.

@@ -41,6 +41,11 @@ class WEIGHTLIFT_EXPORT File {
   /// Opens a path, and only ever a path: "fd:///3" is an ordinary name here.
   static Result<File> open(std::string_view path) noexcept;
 
+  /// As open(), for one of more files than the process may be able to keep open. Once the process has used
+  /// three quarters of its descriptors (ulimit -n), such a file keeps none, and is opened again by its path
+  /// for reading. If it has been replaced, changed or removed by then, the read fails.
+  static Result<File> open_among_many(std::string_view path) noexcept;
+
   /// Takes a descriptor over: it is closed with the last user, or at once on failure.
   static Result<File> adopt(UniqueFd fd, const AdoptOptions& options = {}) noexcept;
 

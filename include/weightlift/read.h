@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <type_traits>
+#include <vector>
 
 #include <weightlift/buffer.h>
 #include <weightlift/export.h>
@@ -89,6 +90,9 @@ struct Read {
   uint64_t length = 0;
   Destination destination;
   Repeat repeat{};
+  /// For more dimensions. Each repeats the whole pattern that `repeat` and the ones before it make, with a
+  /// stride of at least that pattern's reach in the file.
+  std::vector<Repeat> outer_repeats{};
 };
 
 }  // namespace weightlift

@@ -54,6 +54,12 @@ TEST(Submit, ABadReadRefusesTheWholeBatch) {
   EXPECT_TRUE(fails(with({file, 0, 1, rest, {3, uint64_t{1} << 63}}), ErrorCode::OutOfRange, {"overflow"}));
   EXPECT_TRUE(fails(with({file, 0, 10, rest, {11, 1000}}), ErrorCode::OutOfRange, {"past the end"}));
   EXPECT_TRUE(fails(with({file, 0, 10, rest, {2, 9}}), ErrorCode::InvalidArgument, {"stride"}));
+  EXPECT_TRUE(
+      fails(with({file, 0, 1, rest, {2, 9}, {{2, 9}}}), ErrorCode::InvalidArgument, {"10 bytes", "stride"}));
+  EXPECT_TRUE(
+      fails(with({file, 0, 1, rest, {2, 9}, {{3, UINT64_MAX / 2}}}), ErrorCode::OutOfRange, {"overflow"}));
+  EXPECT_TRUE(fails(with({file, 0, 1, rest, {2, 9}, {{2, file.size() - 9}}}), ErrorCode::OutOfRange,
+                    {"past the end"}));
   EXPECT_TRUE(fails(with({file, 0, 10, {nullptr, 10}}), ErrorCode::InvalidArgument, {"null"}));
   EXPECT_TRUE(fails(with({file, 0, 10, {buffer, 91}}), ErrorCode::OutOfRange, {"100 bytes", "offset 91"}));
   EXPECT_TRUE(fails(with({file, 0, 10, {buffer, UINT64_MAX}}), ErrorCode::OutOfRange));

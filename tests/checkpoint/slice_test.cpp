@@ -61,7 +61,7 @@ TEST(Slices, OfAnyDimensionsEqualTheElementsPickedOneByOne) {
   }
 }
 
-TEST(Slices, ThatTakeManyReadsFillACallersDestinationAndNoMore) {
+TEST(Slices, OfSeveralDimensionsFillACallersDestinationAndNoMore) {
   const Model model = Model::safetensors({{"t", "F16", {3, 4, 5}, 120}});
   const std::vector<Slice> slices{{1, 1, 3}, {2, 2, 5}};
   const std::vector<std::byte> expected = pick(model.data[0], {3, 4, 5}, slices, 2);
@@ -89,6 +89,17 @@ TEST(Slices, ReadLittleMoreThanTheyNeed) {
       must(model.open().load(engine, {{"rows", {{0, 250, 500}}}, {"wide", {{1, 62'500, 125'000}}}})).report;
   EXPECT_EQ(report.bytes, 3'000'000U);
   EXPECT_LT(report.bytes_read, 12'000'000U * 27 / 100);
+}
+
+TEST(Slices, OfTwoInnerDimensionsSkipWideGapsAndReadAcrossNarrowOnes) {
+  const Model model = Model::safetensors({{"t", "U8", {8, 100'000, 10}, 8'000'000}});
+  const std::vector<Slice> slices{{1, 0, 10'000}, {2, 2, 5}};
+  Engine engine = must(Engine::create());
+  const LoadedTensors loaded = must(model.open().load(engine, {{"t", slices}}));
+  EXPECT_TRUE(
+      same_bytes(bytes_of(loaded.tensors[0].buffer), pick(model.data[0], {8, 100'000, 10}, slices, 1)));
+  EXPECT_LT(loaded.report.bytes_read, 1'000'000U);
+  EXPECT_LT(loaded.report.requests, 20U);
 }
 
 TEST(Slices, ThatCantBeHadAreRefused) {

@@ -14,9 +14,26 @@ size_t awkward(Dice& dice, size_t most) {
 }
 
 void repeat(Dice& dice, RandomBatch::Wanted& read, size_t in_file, size_t in_arena) {
-  read.stride = read.length + dice.among<size_t>({0, 1, 100, 4096, 8192, 33000, 50000});
-  const size_t most = std::min((in_file - read.length) / read.stride + 1, in_arena / read.length);
-  read.count = dice.between(0, std::min<size_t>(most, 500));
+  size_t reach = read.length;
+  for (size_t left = dice.among<size_t>({1, 1, 2, 3}); left > 0 && read.count > 0; --left) {
+    const size_t stride = reach + dice.among<size_t>({0, 1, 100, 4096, 8192, 33000, 50000});
+    const size_t most = std::min((in_file - reach) / stride + 1, in_arena / (read.length * read.count));
+    const size_t count =
+        dice.between(left == 1 ? 0 : 1, std::min<size_t>(most, left == 1 ? 500 / read.count : 5));
+    read.repeats.emplace_back(count, stride);
+    read.count *= count;
+    reach += (std::max<size_t>(count, 1) - 1) * stride;
+  }
+}
+
+size_t offset_of_row(const RandomBatch::Wanted& read, size_t row) {
+  uint64_t offset = read.offset;
+  uint64_t rest = row;
+  for (const Repeat& repeat : read.repeats) {
+    offset += rest % repeat.count * repeat.stride;
+    rest /= repeat.count;
+  }
+  return static_cast<size_t>(offset);
 }
 
 Destination destination_of(Dice& dice, const RandomBatch::Wanted& read, std::byte* arena, Sink* sink) {
@@ -48,8 +65,8 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
                 .offset = 0,
                 .length = 0,
                 .count = 1,
-                .stride = 0,
                 .position = 0,
+                .repeats = {},
                 .to_sink = sink != nullptr && dice.one_in(2),
                 .dma_buf = {}};
 
@@ -67,9 +84,9 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
     next.base = dice.one_in(4) ? dice.between(0, next.offset) : 0;
 
     for (size_t row = 0; row < next.count && next.length > 0; ++row) {
-      std::memcpy(&expected_[next.position + row * next.length], &content[next.offset + row * next.stride],
+      std::memcpy(&expected_[next.position + row * next.length], &content[offset_of_row(next, row)],
                   next.length);
-      file_end = next.offset + row * next.stride + next.length;
+      file_end = offset_of_row(next, row) + next.length;
     }
     arena_end = next.position + next.length * next.count;
     bytes += next.length * next.count;
@@ -81,11 +98,11 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
     if (!read.to_sink && !dma_bufs.empty() && !dice.one_in(3))
       read.dma_buf = dma_bufs[dice.between(0, dma_bufs.size() - 1)];
     const File& whole = files[read.file].file;
-    reads.push_back({must(whole.slice(read.base, whole.size() - read.base)),
-                     read.offset - read.base,
-                     read.length,
-                     destination_of(dice, read, arena.data(), sink),
-                     {read.count, read.stride}});
+    reads.push_back({must(whole.slice(read.base, whole.size() - read.base)), read.offset - read.base,
+                     read.length, destination_of(dice, read, arena.data(), sink)});
+    if (read.repeats.empty()) continue;
+    reads.back().repeat = read.repeats.front();
+    reads.back().outer_repeats.assign(read.repeats.begin() + 1, read.repeats.end());
   }
 }
 

@@ -37,7 +37,8 @@ class RandomBatch {
 
   // What a read asks for, in terms of the whole file and of the arena.
   struct Wanted {
-    size_t file, base, offset, length, count, stride, position;
+    size_t file, base, offset, length, count, position;  // `count` is that of all its rows.
+    std::vector<Repeat> repeats;                         // Innermost first.
     bool to_sink;
     std::optional<int> dma_buf;
   };

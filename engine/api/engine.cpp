@@ -10,7 +10,7 @@
 #include "api/small_load.h"
 #include "api/system_platform.h"
 #include "base/access.h"
-#include "base/thread.h"
+#include "common/thread.h"
 #include "schedule/scheduler.h"
 
 namespace weightlift {

@@ -9,7 +9,7 @@
 
 #include "base/fifo.h"
 #include "base/priority.h"
-#include "base/thread.h"
+#include "common/thread.h"
 
 namespace weightlift::detail {
 

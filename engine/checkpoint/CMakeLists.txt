@@ -9,9 +9,10 @@ endif()
 weightlift_add_library(checkpoint
   DESCRIPTION "Loads safetensors and GGUF models by tensor"
   SOURCES  # From a path to tensors in memory.
-    locate/file_names.cpp locate/folder.cpp locate/index.cpp locate/shards.cpp
-    formats/dtype.cpp formats/format.cpp formats/gguf.cpp formats/header.cpp formats/impostor.cpp formats/json.cpp
-    formats/prefix.cpp formats/safetensors.cpp
+    locate/choice.cpp locate/downloads.cpp locate/file_names.cpp locate/folder.cpp locate/headers.cpp locate/index.cpp
+    locate/model.cpp locate/shards.cpp locate/subfolders.cpp locate/survey.cpp locate/text_file.cpp
+    formats/format.cpp formats/gguf.cpp formats/header.cpp formats/impostor.cpp formats/json.cpp formats/prefix.cpp
+    formats/room.cpp formats/safetensors.cpp
     refusal.cpp contents.cpp checkpoint.cpp part.cpp tensor_load.cpp tensor_stream.cpp
   HEADERS checkpoint.h tensor.h tensor_load.h
   PUBLIC_USES core

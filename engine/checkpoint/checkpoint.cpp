@@ -5,8 +5,8 @@
 #include <weightlift/checkpoint.h>
 
 #include "checkpoint/contents.h"
-#include "checkpoint/locate/folder.h"
-#include "checkpoint/locate/shards.h"
+#include "checkpoint/locate/headers.h"
+#include "checkpoint/locate/model.h"
 #include "checkpoint/refusal.h"
 
 namespace weightlift {
@@ -16,24 +16,20 @@ using detail::checkpoint::Contents;
 
 Checkpoint::Checkpoint(std::shared_ptr<const Contents> contents) noexcept : contents_(std::move(contents)) {}
 
-Result<Checkpoint> Checkpoint::open(std::string_view path) noexcept {
-  return result_of([&] {
-    std::error_code ignored;  // Opening it as a file tells the cause.
-    const bool is_folder =
-        path.find('\0') == std::string_view::npos && std::filesystem::is_directory(path, ignored);
-    return Checkpoint(Contents::join(
-        detail::checkpoint::read_shards(is_folder ? detail::checkpoint::find_model(path) : path, is_folder)));
-  });
+Result<Checkpoint> Checkpoint::open(std::string_view path) noexcept { return open_variant(path, {}); }
+
+Result<Checkpoint> Checkpoint::open_variant(std::string_view path, std::string_view variant) noexcept {
+  return result_of([&] { return Checkpoint(detail::checkpoint::read_model(path, variant)); });
 }
 
 Result<Checkpoint> Checkpoint::from_shards(const std::vector<File>& shards) noexcept {
   if (shards.empty())
     return Error(ErrorCode::InvalidArgument, "the list of shards is empty: give at least one");
   return result_of([&] {
-    std::vector<detail::checkpoint::Shard> read;
-    read.reserve(shards.size());
-    for (const File& file : shards) read.push_back(detail::checkpoint::read_shard(file));
-    return Checkpoint(Contents::join(std::move(read)));
+    const auto scan = [&](size_t i) {
+      return detail::checkpoint::Scanned::from(detail::checkpoint::Prefix(shards[i]));
+    };
+    return Checkpoint(Contents::join(detail::checkpoint::read_headers(shards.size(), scan)));
   });
 }
 

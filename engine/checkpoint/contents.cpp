@@ -8,17 +8,7 @@
 namespace weightlift::detail::checkpoint {
 namespace {
 
-// A number from the split.* metadata, which some writers store as signed and some as unsigned.
-std::optional<uint64_t> split_field(const Header& header, std::string_view key) {
-  const auto found = header.metadata.find(key);
-  if (found == header.metadata.end()) return std::nullopt;
-  if (const auto* number = std::get_if<uint64_t>(&found->second.value)) return *number;
-  if (const auto* number = std::get_if<int64_t>(&found->second.value); number != nullptr && *number >= 0)
-    return *number;
-  return std::nullopt;
-}
-
-uint64_t split_number(const Shard& shard) { return split_field(shard.header, "split.no").value_or(0); }
+Split split_of(const Shard& shard) { return shard.split.value_or(Split()); }
 
 [[noreturn]] void refuse_mixture(const Shard& a, const Shard& b) {
   refuse(ErrorCode::InvalidFormat,
@@ -27,27 +17,32 @@ uint64_t split_number(const Shard& shard) { return split_field(shard.header, "sp
 }
 
 void order_splits(std::vector<Shard>& shards, uint64_t tensors) {
-  const uint64_t count = split_count(shards.front().header);
+  const uint64_t count = split_of(shards.front()).count;
   if (count == 1 && shards.size() == 1) return;
+  if (shards.size() == 1 && split_of(shards.front()).holds_whole_model) {
+    return shards.front().header.warnings.push_back(
+        fmt::format("'{}' says that it is one of {} parts, but it holds all {} tensors, so it is read alone.",
+                    shards.front().file.name(), count, tensors));
+  }
   std::sort(shards.begin(), shards.end(),
-            [](const Shard& a, const Shard& b) { return split_number(a) < split_number(b); });
+            [](const Shard& a, const Shard& b) { return split_of(a).number < split_of(b).number; });
   for (size_t i = 1; i < shards.size(); ++i) {
-    if (split_count(shards[i].header) != split_count(shards[i - 1].header) ||
-        split_number(shards[i]) == split_number(shards[i - 1])) {
+    if (split_of(shards[i]).count != split_of(shards[i - 1]).count ||
+        split_of(shards[i]).number == split_of(shards[i - 1]).number) {
       refuse_mixture(shards[i - 1], shards[i]);
     }
   }
-  if (split_number(shards.back()) >= count)
+  if (split_of(shards.back()).number >= count)
     refuse_damaged(shards.back().file.name(), "its split.no is past its split.count");
   if (shards.size() < count) {
     size_t absent = 0;
-    while (absent < shards.size() && split_number(shards[absent]) == absent) ++absent;
+    while (absent < shards.size() && split_of(shards[absent]).number == absent) ++absent;
     refuse(ErrorCode::NotFound,
            "'{}' is one of {} parts, and part {} is missing: give them all, or keep them in one folder under "
            "their names (NAME-{:05}-of-{:05}.gguf)",
            shards.front().file.name(), count, absent + 1, absent + 1, count);
   }
-  const uint64_t promised = split_field(shards.front().header, "split.tensors.count").value_or(tensors);
+  const uint64_t promised = split_of(shards.front()).tensors.value_or(tensors);
   if (promised != tensors) {
     refuse(
         ErrorCode::InvalidFormat,
@@ -77,22 +72,18 @@ const TensorInfo* Contents::find(std::string_view name) const {
   return found != by_name.end() ? found->second : nullptr;
 }
 
-uint64_t split_count(const Header& header) {
-  return std::max<uint64_t>(split_field(header, "split.count").value_or(1), 1);
-}
-
-std::shared_ptr<const Contents> Contents::join(std::vector<Shard> shards) {
+std::shared_ptr<const Contents> Contents::join(std::vector<Shard> shards, std::vector<std::string> warnings) {
   auto contents = std::make_shared<Contents>();
-  contents->format = shards.front().header.format;
+  contents->format = shards.front().format;
+  contents->warnings = std::move(warnings);
   size_t count = 0;
   for (const Shard& shard : shards) {
-    if (shard.header.format != contents->format) refuse_mixture(shards.front(), shard);
+    if (shard.format != contents->format) refuse_mixture(shards.front(), shard);
     count += shard.header.tensors.size();
-    if (count > kMostTensors) refuse_over_limit(shard.file.name(), "tensors", kMostTensors);
   }
-  if (contents->format == CheckpointFormat::Gguf) order_splits(shards, count);
+  if (shards.front().split) order_splits(shards, count);
 
-  for (auto& [file, header] : shards) {
+  for (auto& [file, format, split, header] : shards) {
     for (TensorInfo& tensor : header.tensors) tensor.shard = contents->files.size();
     contents->files.push_back(file);
     contents->metadata.merge(header.metadata);

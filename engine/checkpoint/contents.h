@@ -6,19 +6,27 @@
 #include <unordered_map>
 #include <vector>
 
-#include "checkpoint/formats/header.h"
+#include "checkpoint/formats/format.h"
 
 namespace weightlift::detail::checkpoint {
 
 struct Shard {
+  static Shard from(Scanned scanned) {
+    return {scanned.prefix.file(), scanned.format->id, scanned.outline.split, scanned.parse()};
+  }
+
   File file;
+  CheckpointFormat format;
+  std::optional<Split> split;
   Header header;
 };
 
 // What lies behind a Checkpoint.
 struct Contents {
-  // Refuses shards that aren't one model, or not all of it. `shards` is not empty.
-  static std::shared_ptr<const Contents> join(std::vector<Shard> shards);
+  // Refuses shards that aren't one model, or not all of it. `shards` is not empty. `warnings` come before the
+  // shards' own.
+  static std::shared_ptr<const Contents> join(std::vector<Shard> shards,
+                                              std::vector<std::string> warnings = {});
 
   const TensorInfo* find(std::string_view name) const;
 
@@ -32,8 +40,5 @@ struct Contents {
   bool has_metadata = false;
   std::vector<std::string> warnings;
 };
-
-// For a part of a split GGUF model, the number of its parts. For any other header, 1.
-uint64_t split_count(const Header& header);
 
 }  // namespace weightlift::detail::checkpoint

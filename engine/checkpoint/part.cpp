@@ -5,7 +5,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "checkpoint/formats/dtype.h"
+#include "checkpoint/formats/format.h"
 #include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
@@ -83,7 +83,7 @@ Part Part::from(const Checkpoint& checkpoint, const TensorRequest& request, uint
            "the checkpoint of '{}' has no tensor {}: 'weightlift inspect' lists their names",
            checkpoint.shards().front().name(), quote(request.name));
   }
-  const Dtype* dtype = find_dtype(checkpoint.format(), tensor->dtype);
+  const Dtype* dtype = format_of(checkpoint.format()).find_dtype(tensor->dtype);
   Part part{.tensor = tensor,
             .file = &checkpoint.shards()[tensor->shard],
             .shape = tensor->shape,

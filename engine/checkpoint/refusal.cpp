@@ -25,6 +25,12 @@ void refuse_over_limit(std::string_view file, std::string_view what, uint64_t li
          limit, what);
 }
 
+void refuse_unfinished(std::string_view folder, std::string_view download) {
+  refuse(ErrorCode::NotFound,
+         "the model in the folder '{}' is only an unfinished download ('{}'): finish the download", folder,
+         download);
+}
+
 std::string quote(std::string_view text) {
   constexpr size_t kLongest = 200;
   std::string quoted = "'";
@@ -33,6 +39,14 @@ std::string quote(std::string_view text) {
     quoted += code >= 0x20 ? std::string(1, byte) : fmt::format("\\x{:02x}", code);
   }
   return quoted + (text.size() > kLongest ? "...'" : "'");
+}
+
+std::string quote_all(const std::vector<std::string>& texts) {
+  constexpr size_t kMost = 40;
+  std::string list;
+  for (size_t i = 0; i < texts.size() && i < kMost; ++i)
+    list.append(i > 0 ? ", " : "").append(quote(texts[i]));
+  return texts.size() > kMost ? fmt::format("{} and {} more", list, texts.size() - kMost) : list;
 }
 
 }  // namespace weightlift::detail::checkpoint

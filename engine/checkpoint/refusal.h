@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <fmt/format.h>
 
@@ -18,7 +19,9 @@ namespace weightlift::detail::checkpoint {
 inline constexpr uint64_t kMostJsonBytes = 100'000'000;
 inline constexpr uint64_t kMostGgufHeaderBytes = 256 << 20;
 inline constexpr uint64_t kMostTensors = 2'000'000;
-inline constexpr uint64_t kMostMetadataValues = 4'000'000;  // A large vocabulary has about a million.
+inline constexpr uint64_t kMostMetadataKeys = 4'000'000;
+// With the elements of arrays. A token of a vocabulary comes with a score, a type and a few merges.
+inline constexpr uint64_t kMostMetadataValues = 16'000'000;
 inline constexpr uint64_t kMostDimensions = 64;
 inline constexpr uint64_t kMostNesting = 64;
 
@@ -34,8 +37,12 @@ template <typename... Arguments>
 [[noreturn]] void refuse_damaged(std::string_view file, std::string_view cause);
 [[noreturn]] void refuse_cut_short(std::string_view file, uint64_t size, uint64_t needed, bool at_least);
 [[noreturn]] void refuse_over_limit(std::string_view file, std::string_view what, uint64_t limit);
+// For a folder whose model is still on its way. `download` is the path that shows it.
+[[noreturn]] void refuse_unfinished(std::string_view folder, std::string_view download);
 
 // Text from a file, in quotes, and short enough for a message.
 std::string quote(std::string_view text);
+// A list of such, which stops after the first few dozen.
+std::string quote_all(const std::vector<std::string>& texts);
 
 }  // namespace weightlift::detail::checkpoint

@@ -37,6 +37,9 @@ typedef struct weightlift_tensor_info {
 
 WEIGHTLIFT_EXPORT weightlift_error* weightlift_checkpoint_open(const char* path,
                                                                weightlift_checkpoint** checkpoint);
+/* Picks one of a folder's models. With a null or empty `variant`, it is weightlift_checkpoint_open. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_checkpoint_open_variant(const char* path, const char* variant,
+                                                                       weightlift_checkpoint** checkpoint);
 WEIGHTLIFT_EXPORT weightlift_error* weightlift_checkpoint_from_shards(weightlift_file* const* shards,
                                                                       size_t count,
                                                                       weightlift_checkpoint** checkpoint);

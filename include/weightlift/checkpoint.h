@@ -54,15 +54,22 @@ struct LoadedTensors {
 };
 
 /// A model's tensors, in one file or in shards. Opening reads only headers, and checks every shard and
-/// extent. Cheap to copy, safe to share between threads, and its files stay open while a copy or a load uses
+/// extent. Cheap to copy, safe to share between threads, and its Files live while a copy or a load uses
 /// them. References from it are valid while a copy lives.
 class WEIGHTLIFT_EXPORT Checkpoint {
  public:
   /// A safetensors or GGUF file, or a safetensors index, known by its content; any part of a split GGUF; or a
-  /// folder that holds one model. One safetensors shard, named by itself, is opened alone.
+  /// model's folder. One safetensors shard, named by itself, is opened alone. Of several models in a folder,
+  /// it opens the one that transformers or diffusers would. Its files are opened as by
+  /// File::open_among_many().
   static Result<Checkpoint> open(std::string_view path) noexcept;
 
-  /// All of a model's shards, or its one file. It opens nothing, so descriptors and windows will do.
+  /// Another of a folder's models: one with `variant` in its name ("fp16", "Q4_K_M", "consolidated"), or as
+  /// its file's or its subfolder's name. With an empty variant, this is open().
+  static Result<Checkpoint> open_variant(std::string_view path, std::string_view variant) noexcept;
+
+  /// All of a model's shards, or its one file. It opens nothing, so descriptors and windows will do. As
+  /// open() does, it reads several headers at a time, on threads that end before it returns.
   static Result<Checkpoint> from_shards(const std::vector<File>& shards) noexcept;
 
   // Moving copies, so that no Checkpoint is ever empty.

@@ -150,7 +150,7 @@ BUGS = [
         "(begin | end) % kHugePageBytes != 0",
         "false",
     ),
-    ("engine threads take signals", "base/thread.h", "sigfillset(&blocked);", "sigemptyset(&blocked);"),
+    ("engine threads take signals", "common/thread.h", "sigfillset(&blocked);", "sigemptyset(&blocked);"),
 ]
 
 

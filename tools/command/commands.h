@@ -14,6 +14,7 @@ enum class Into { Host, Memfd, DmaBuf, Udmabuf, OpenCl, Cuda };
 
 struct LoadArguments {
   std::string source;
+  std::string variant;
   uint64_t offset = 0;
   std::optional<uint64_t> length;
   Queue queue = Queue::Auto;
@@ -32,6 +33,7 @@ Result<void> run_load(const LoadArguments& arguments);
 
 struct InspectArguments {
   std::string source;
+  std::string variant;
   bool json = false;
 };
 Result<void> run_inspect(const InspectArguments& arguments);

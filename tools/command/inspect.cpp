@@ -115,8 +115,8 @@ void print_table(const Checkpoint& checkpoint) {
   }
 }
 
-Result<Checkpoint> open_to_inspect(const std::string& name) {
-  if (!is_descriptor(name)) return Checkpoint::open(name);
+Result<Checkpoint> open_to_inspect(const std::string& name, const std::string& variant) {
+  if (!is_descriptor(name)) return Checkpoint::open_variant(name, variant);
   const Result<Source> source = open_source(name, Cache::Buffered);
   if (!source) return source.error();
   return Checkpoint::from_shards({source->file});
@@ -125,7 +125,7 @@ Result<Checkpoint> open_to_inspect(const std::string& name) {
 }  // namespace
 
 Result<void> run_inspect(const InspectArguments& arguments) {
-  const Result<Checkpoint> checkpoint = open_to_inspect(arguments.source);
+  const Result<Checkpoint> checkpoint = open_to_inspect(arguments.source, arguments.variant);
   if (!checkpoint) return checkpoint.error();
   warn_of(*checkpoint);
   arguments.json ? print_json(*checkpoint) : print_table(*checkpoint);

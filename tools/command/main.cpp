@@ -49,6 +49,16 @@ void add_choice(CLI::App& app, const std::string& flag, Target& target,
   app.add_option_function<std::string>(flag, choose, help)->type_name("NAME")->check(CLI::IsMember(choices));
 }
 
+void add_variant(CLI::App& app, std::string& variant) {
+  app.add_option("--variant", variant, "Pick another of a folder's models, such as fp16 or Q4_K_M")
+      ->type_name("NAME");
+}
+
+void check_variant(const std::string& source, const std::string& variant, bool takes_a_window) {
+  if (!variant.empty() && (is_descriptor(source) || takes_a_window))
+    throw CLI::ValidationError("--variant", "name a model's folder, with no --offset, --length or --sha256");
+}
+
 void check_usage(const LoadArguments& arguments) {
   if (arguments.sha256 && !detail::sha256_digits(*arguments.sha256))
     throw CLI::ValidationError("--sha256", "give 64 hexadecimal digits");
@@ -57,8 +67,9 @@ void check_usage(const LoadArguments& arguments) {
   if (arguments.trace == "-") throw CLI::ValidationError("--trace", "stdout has the summary: name a file");
   if (arguments.trace && arguments.trace == arguments.output)
     throw CLI::ValidationError("--trace", "the output goes to the same file");
-  if (!names_many_files(arguments.source)) return;
-  if (arguments.sha256 || arguments.offset != 0 || arguments.length) {
+  const bool takes_a_window = arguments.sha256 || arguments.offset != 0 || arguments.length;
+  check_variant(arguments.source, arguments.variant, takes_a_window);
+  if (takes_a_window && names_many_files(arguments.source)) {
     throw CLI::ValidationError(arguments.sha256 ? "--sha256" : "--offset and --length",
                                "name one file, not a folder or an index");
   }
@@ -68,6 +79,7 @@ CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
   CLI::App* load =
       app.add_subcommand("load", "Load a file into memory, and say how fast, and what held it back");
   load->add_option("SOURCE", arguments.source, kModelHelp)->required();
+  add_variant(*load, arguments.variant);
   add_size(*load, "--offset", arguments.offset, "Start here in the file (default: 0)");
   add_size(*load, "--length", arguments.length, "Load this many bytes (default: to the end)");
   add_choice<Queue>(*load, "--queue", arguments.queue,
@@ -121,10 +133,13 @@ CLI::App* add_inspect(CLI::App& app, InspectArguments& arguments) {
   CLI::App* inspect =
       app.add_subcommand("inspect", "List the tensors and metadata of a safetensors or GGUF checkpoint");
   inspect->add_option("SOURCE", arguments.source, kModelHelp)->required();
+  add_variant(*inspect, arguments.variant);
   inspect->add_flag("--json", arguments.json, "Print them as JSON");
+  inspect->callback([&arguments] { check_variant(arguments.source, arguments.variant, false); });
   inspect->footer(R"(Examples:
   weightlift inspect model.gguf
-  weightlift inspect models/llama --json)");
+  weightlift inspect models/llama --json
+  weightlift inspect models/sdxl/unet --variant fp16)");
   return inspect;
 }
 

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "common/index_name.h"
 #include "source.h"
 #include "warnings.h"
 
@@ -26,7 +27,7 @@ Result<Checkpoint> open_checkpoint(const LoadArguments& arguments, Selection& se
     if (!window) return window.error();
     return Checkpoint::from_shards({*window});
   }
-  Result<Checkpoint> checkpoint = Checkpoint::open(arguments.source);
+  Result<Checkpoint> checkpoint = Checkpoint::open_variant(arguments.source, arguments.variant);
   if (!checkpoint) return checkpoint;
   const auto protect = [&](const char* path) {
     if (struct stat status{}; stat(path, &status) == 0) selection.sources.push_back(status);
@@ -35,8 +36,14 @@ Result<Checkpoint> open_checkpoint(const LoadArguments& arguments, Selection& se
   for (const File& shard : checkpoint->shards()) protect(shard.name());
   // The checkpoint doesn't say which index it found in a folder.
   std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(arguments.source, ignored)) {
-    if (names_many_files(entry.path())) protect(entry.path().c_str());
+  const bool may_overwrite =
+      (arguments.output || arguments.trace) && std::filesystem::is_directory(arguments.source, ignored);
+  if (!may_overwrite) return checkpoint;
+  const std::filesystem::path shard = checkpoint->shards().front().name();
+  for (const std::filesystem::path& folder : {std::filesystem::path(arguments.source), shard.parent_path()}) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+      if (detail::is_index_name(entry.path().native())) protect(entry.path().c_str());
+    }
   }
   return checkpoint;
 }
@@ -92,7 +99,8 @@ Result<void> select_bytes(const LoadArguments& arguments, Selection& selection) 
 
 Result<Selection> Selection::open(const LoadArguments& arguments) {
   Selection selection;
-  selection.is_tensors = !arguments.tensors.empty() || names_many_files(arguments.source);
+  selection.is_tensors =
+      !arguments.tensors.empty() || !arguments.variant.empty() || names_many_files(arguments.source);
   const Result<void> selected = (selection.is_tensors ? select_tensors : select_bytes)(arguments, selection);
   if (!selected) return selected.error();
   return selection;

@@ -30,10 +30,8 @@ Result<Source> open_source(const std::string& name, Cache cache) {
 
 bool names_many_files(const std::string& name) {
   if (is_descriptor(name)) return false;
-  // The dot lets a file that is called just index.json count too, since the user has named it.
-  const std::string last = fmt::format(".{}", name.substr(name.rfind('/') + 1));
   struct stat status{};
-  return detail::is_index_name(last) || (stat(name.c_str(), &status) == 0 && S_ISDIR(status.st_mode));
+  return detail::is_index_name(name) || (stat(name.c_str(), &status) == 0 && S_ISDIR(status.st_mode));
 }
 
 }  // namespace weightlift::command

@@ -24,8 +24,15 @@ using namespace weightlift;
 using namespace weightlift::c;
 
 weightlift_error* weightlift_checkpoint_open(const char* path, weightlift_checkpoint** checkpoint) {
-  return make(checkpoint, "checkpoint",
-              [&] { return handle_for(or_throw(Checkpoint::open(&given(path, "path")))); });
+  return weightlift_checkpoint_open_variant(path, nullptr, checkpoint);
+}
+
+weightlift_error* weightlift_checkpoint_open_variant(const char* path, const char* variant,
+                                                     weightlift_checkpoint** checkpoint) {
+  return make(checkpoint, "checkpoint", [&] {
+    return handle_for(
+        or_throw(Checkpoint::open_variant(&given(path, "path"), variant != nullptr ? variant : "")));
+  });
 }
 
 weightlift_error* weightlift_checkpoint_from_shards(weightlift_file* const* shards, size_t count,

@@ -9,45 +9,54 @@
 namespace weightlift::detail::checkpoint {
 namespace {
 
-struct Format {
-  std::string_view extension;
-  bool (*starts_as)(std::string_view start);
-  Header (*parse)(Prefix& file);
-};
-
-constexpr std::array kFormats{
-    Format{".gguf", starts_as_gguf, parse_gguf},
-    Format{".safetensors", starts_as_safetensors, parse_safetensors},
-};
+// Those with a magic number come first.
+constexpr std::array kFormats{gguf_format, safetensors_format};
 
 std::string_view start_of(Prefix& file) { return file.first(std::min(file.file_size(), kStartBytes)); }
 
-const Format* format_of(std::string_view start) {
-  for (const Format& format : kFormats) {
-    if (format.starts_as(start)) return &format;
+const Format* format_that_starts(std::string_view start) {
+  for (const auto format : kFormats) {
+    if (format().starts_as(start)) return &format();
   }
   return nullptr;
 }
 
 }  // namespace
 
+const Dtype* Format::find_dtype(std::string_view name) const {
+  const auto found =
+      std::find_if(dtypes.begin(), dtypes.end(), [&](const Dtype& each) { return each.name == name; });
+  return found != dtypes.end() ? &*found : nullptr;
+}
+
+const Format& format_of(CheckpointFormat id) {
+  return (*std::find_if(kFormats.begin(), kFormats.end(), [&](auto format) { return format().id == id; }))();
+}
+
 // The formats come first, since a safetensors header's length may spell a byte-order mark.
 FileKind sniff(Prefix& file) {
   const std::string_view start = start_of(file);
-  if (format_of(start) != nullptr) return FileKind::Shard;
-  return has_utf16_mark(start) || as_text(start).starts_with('{') ? FileKind::Json : FileKind::Other;
+  if (format_that_starts(start) != nullptr) return FileKind::Shard;
+  if (has_utf16_mark(start) || as_text(start).starts_with('{')) return FileKind::Json;
+  return !start.empty() && is_all_zeros(start) ? FileKind::Zeros : FileKind::Other;
 }
 
-Header parse_header(Prefix& file) {
+Scanned Scanned::from(Prefix file) {
   const std::string_view start = start_of(file);
-  const Format* format = format_of(start);
+  const Format* format = format_that_starts(start);
   if (format == nullptr) refuse_impostor(file.name(), start);
-  return format->parse(file);
+  const Outline outline = format->scan(file);
+  file.keep_only(outline.bytes);
+  return {std::move(file), format, outline};
 }
 
-bool is_shard_name(std::string_view name) {
-  return std::any_of(kFormats.begin(), kFormats.end(),
-                     [&](const Format& format) { return name.ends_with(format.extension); });
+std::string_view through_shard_extension(std::string_view name) {
+  size_t length = 0;
+  for (const auto format : kFormats) {
+    const size_t at = name.rfind(format().extension);
+    if (at != std::string_view::npos) length = std::max(length, at + format().extension.size());
+  }
+  return name.substr(0, length);
 }
 
 }  // namespace weightlift::detail::checkpoint

@@ -1,14 +1,31 @@
 // "GGUF", a version, two counts, the metadata, the tensors' descriptions, padding, and then their bytes.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "checkpoint/formats/format.h"
+#include "checkpoint/formats/room.h"
 #include "checkpoint/refusal.h"
 #include "common/text_start.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
+
+constexpr std::array<Dtype, 35> kGgmlTypes{{
+    {"F32", 1, 4, 0},         {"F16", 1, 2, 1},         {"Q4_0", 32, 18, 2},      {"Q4_1", 32, 20, 3},
+    {"Q5_0", 32, 22, 6},      {"Q5_1", 32, 24, 7},      {"Q8_0", 32, 34, 8},      {"Q8_1", 32, 36, 9},
+    {"Q2_K", 256, 84, 10},    {"Q3_K", 256, 110, 11},   {"Q4_K", 256, 144, 12},   {"Q5_K", 256, 176, 13},
+    {"Q6_K", 256, 210, 14},   {"Q8_K", 256, 292, 15},   {"IQ2_XXS", 256, 66, 16}, {"IQ2_XS", 256, 74, 17},
+    {"IQ3_XXS", 256, 98, 18}, {"IQ1_S", 256, 50, 19},   {"IQ4_NL", 32, 18, 20},   {"IQ3_S", 256, 110, 21},
+    {"IQ2_S", 256, 82, 22},   {"IQ4_XS", 256, 136, 23}, {"I8", 1, 1, 24},         {"I16", 1, 2, 25},
+    {"I32", 1, 4, 26},        {"I64", 1, 8, 27},        {"F64", 1, 8, 28},        {"IQ1_M", 256, 56, 29},
+    {"BF16", 1, 2, 30},       {"TQ1_0", 256, 54, 34},   {"TQ2_0", 256, 66, 35},   {"MXFP4", 32, 17, 39},
+    {"NVFP4", 64, 36, 40},    {"Q1_0", 128, 18, 41},    {"Q2_0", 64, 18, 42},
+}};
+
+// By MetadataType. A string or an array has no size of its own.
+constexpr std::array<uint8_t, 13> kValueBytes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 class GgufReader {
  public:
@@ -28,15 +45,31 @@ class GgufReader {
     return static_cast<T>(little_endian(take(sizeof(T))));
   }
 
-  std::string string() { return std::string(take(number<uint64_t>())); }
+  // Valid until the next call.
+  std::string_view string() { return take(number<uint64_t>()); }
 
-  // Counts `count` more metadata values against the limit, before memory is taken for them.
-  void allow_values(uint64_t count) {
-    if (count > values_left_) refuse_over_limit(file_.name(), "metadata values", kMostMetadataValues);
-    values_left_ -= count;
+  MetadataType type() {
+    const auto type = number<uint32_t>();
+    if (type < kValueBytes.size()) return static_cast<MetadataType>(type);
+    refuse_damaged(file_.name(),
+                   fmt::format("its metadata has the unknown type {} before offset {}", type, position_));
   }
 
-  MetadataValue value(MetadataType type, uint64_t depth) {  // NOLINT(misc-no-recursion): to kMostNesting.
+  // Passes over `count` values, and counts them against the limits.
+  void skip(MetadataType of, uint64_t count, uint64_t depth) {  // NOLINT(misc-no-recursion): to kMostNesting.
+    if (count > values_left_) refuse_over_limit(file_.name(), "metadata values", kMostMetadataValues);
+    values_left_ -= count;
+    take(count * kValueBytes[static_cast<size_t>(of)]);
+    for (; of == MetadataType::String && count > 0; --count) string();
+    for (; of == MetadataType::Array && count > 0; --count) {
+      if (depth == kMostNesting) refuse_over_limit(file_.name(), "levels of nesting", kMostNesting);
+      const MetadataType element_type = type();
+      skip(element_type, number<uint64_t>(), depth + 1);
+    }
+  }
+
+  // It trusts an array's count, so call it only for one that skip() has passed.
+  MetadataValue value(MetadataType type) {  // NOLINT(misc-no-recursion)
     switch (type) {
       case MetadataType::U8:
         return {uint64_t{number<uint8_t>()}, type};
@@ -61,25 +94,21 @@ class GgufReader {
       case MetadataType::Bool:
         return {number<uint8_t>() != 0, type};
       case MetadataType::String:
-        return {string(), type};
+        return {std::string(string()), type};
       case MetadataType::Array:
-        return array(depth + 1);
+        break;
     }
-    refuse_damaged(file_.name(), fmt::format("its metadata has the unknown type {} before offset {}",
-                                             static_cast<uint32_t>(type), position_));
+    return array();
   }
 
  private:
-  MetadataValue array(uint64_t depth) {  // NOLINT(misc-no-recursion)
-    if (depth > kMostNesting) refuse_over_limit(file_.name(), "levels of nesting", kMostNesting);
-    const auto type = number<MetadataType>();
-    const auto count = number<uint64_t>();
-    allow_values(count);
-    // value() refuses the unknown type, even in an empty array.
-    if (type > MetadataType::F64) return value(type, depth);
+  MetadataValue array() {  // NOLINT(misc-no-recursion)
+    const MetadataType element_type = type();
+    const auto count = static_cast<size_t>(number<uint64_t>());
     std::vector<MetadataValue> values;
-    while (values.size() < count) values.push_back(value(type, depth));
-    return {std::move(values), MetadataType::Array, type};
+    values.reserve(count);
+    while (values.size() < count) values.push_back(value(element_type));
+    return {std::move(values), MetadataType::Array, element_type};
   }
 
   Prefix& file_;
@@ -107,117 +136,116 @@ uint64_t data_alignment(const Metadata& metadata, const Prefix& file) {
   return *alignment;
 }
 
-// Returns whether it has elements of a type that we don't know, and so has no size yet.
-bool read_gguf_tensor(TensorInfo& tensor, GgufReader& reader, const Prefix& file) {
-  tensor.name = reader.string();
-  const auto dimensions = reader.number<uint32_t>();
-  if (dimensions > kMostDimensions) refuse_over_limit(file.name(), "dimensions", kMostDimensions);
-  tensor.shape.resize(dimensions);
-  for (size_t i = dimensions; i-- > 0;) tensor.shape[i] = reader.number<uint64_t>();
-  const auto type = reader.number<uint32_t>();
-  tensor.offset = reader.number<uint64_t>();
-
-  const Dtype* dtype = find_ggml_type(type);
-  if (dtype == nullptr) {
-    tensor.dtype = fmt::format("TYPE_{}", type);
-    return count_elements(file, tensor) > 0;
-  }
-  tensor.dtype = dtype->name;
-  if ((dimensions > 0 ? tensor.shape.back() : 1) % dtype->block_elements != 0) {
-    refuse_tensor(
-        file, tensor,
-        fmt::format("has rows that aren't whole {} blocks of {}", dtype->name, dtype->block_elements));
-  }
-  tensor.bytes = count_bytes(file, tensor, *dtype);
-  return false;
+// A number from the split.* metadata, which some writers store as signed and some as unsigned.
+std::optional<uint64_t> whole_number(const Metadata& metadata, std::string_view key) {
+  const auto found = metadata.find(key);
+  if (found == metadata.end()) return std::nullopt;
+  if (const auto* number = std::get_if<uint64_t>(&found->second.value)) return *number;
+  if (const auto* number = std::get_if<int64_t>(&found->second.value); number != nullptr && *number >= 0)
+    return *number;
+  return std::nullopt;
 }
 
-// A tensor of an unknown type runs to the next tensor, or to the end of the file. Whether the last one is
-// whole can only be estimated: it needs at least one bit for each element, and as many bits as other tensors
-// of its type have.
-void size_by_offsets(Header& header, const std::vector<size_t>& unsized, uint64_t data_start,
-                     uint64_t alignment, const Prefix& file) {
-  std::vector<uint64_t> starts;
-  starts.reserve(header.tensors.size());
-  for (const TensorInfo& tensor : header.tensors) starts.push_back(tensor.offset);
-  std::sort(starts.begin(), starts.end());
-  std::map<std::string_view, double> least_bytes_per_element;
-  std::vector<TensorInfo*> at_the_end;
-  for (const size_t index : unsized) {
-    TensorInfo& tensor = header.tensors[index];
-    const auto next = std::upper_bound(starts.begin(), starts.end(), tensor.offset);
-    if (next == starts.end()) {
-      at_the_end.push_back(&tensor);
-      continue;
-    }
-    tensor.bytes = *next - tensor.offset;
-    const double least = static_cast<double>(tensor.bytes - std::min(tensor.bytes, alignment)) /
-                         static_cast<double>(count_elements(file, tensor));
-    double& of_type = least_bytes_per_element.try_emplace(tensor.dtype, least).first->second;
-    of_type = std::max(of_type, least);
-  }
-  for (TensorInfo* tensor : at_the_end) {
-    const double least = std::max(least_bytes_per_element[tensor->dtype], 1.0 / 8) *
-                         static_cast<double>(count_elements(file, *tensor));
-    const uint64_t bytes = static_cast<uint64_t>(std::clamp(least, 1.0, 0x1p62));
-    const uint64_t needed = data_start + std::min<uint64_t>(tensor->offset, uint64_t{1} << 62U) + bytes;
-    if (needed > file.file_size()) refuse_cut_short(file.name(), file.file_size(), needed, /*at_least=*/true);
-    tensor->bytes = file.file_size() - data_start - tensor->offset;
-  }
-  header.warnings.push_back(
-      fmt::format("'{}' has tensors of a type that is unknown here, such as {}: their sizes come from the "
-                  "offsets, and include any padding{}.",
-                  file.name(), header.tensors[unsized.front()].dtype,
-                  at_the_end.empty() ? "" : ", so a few bytes missing at the end would not show"));
+bool has_text(const Metadata& metadata, std::string_view key, std::string_view text) {
+  const auto found = metadata.find(key);
+  const std::string* value =
+      found != metadata.end() ? std::get_if<std::string>(&found->second.value) : nullptr;
+  return value != nullptr && *value == text;
 }
 
-// Forks of ggml have given a type's number to blocks of another size. Then the tensor would be cut short in
-// silence.
-void check_block_sizes(const Header& header, uint64_t alignment, const Prefix& file) {
-  for (size_t i = 1; i < header.tensors.size(); ++i) {
-    const TensorInfo& tensor = header.tensors[i - 1];
-    const uint64_t room = header.tensors[i].offset - tensor.offset;
-    if (tensor.bytes == 0 || room < tensor.bytes + alignment) continue;
-    const Dtype* dtype = find_dtype(CheckpointFormat::Gguf, tensor.dtype);
-    if (dtype != nullptr && dtype->block_elements > 1) {
-      refuse_tensor(
-          file, tensor,
-          fmt::format("takes up {} bytes, and its shape of {} needs {}", room, tensor.dtype, tensor.bytes));
-    }
+// The keys that say what a file is.
+constexpr std::array<std::string_view, 5> kOutlineKeys{"general.architecture", "general.type", "split.no",
+                                                       "split.count", "split.tensors.count"};
+
+void describe_role(Outline& outline, const Metadata& keys) {
+  const bool describes_model = keys.contains("general.architecture");
+  Split& split =
+      outline.split.emplace(Split{whole_number(keys, "split.no").value_or(0),
+                                  std::max<uint64_t>(whole_number(keys, "split.count").value_or(1), 1),
+                                  whole_number(keys, "split.tensors.count")});
+  split.holds_whole_model =
+      outline.tensors > 0 && split.tensors == outline.tensors && (split.number == 0 || describes_model);
+  if (has_text(keys, "general.architecture", "clip") || has_text(keys, "general.type", "adapter") ||
+      has_text(keys, "general.type", "mmproj") || has_text(keys, "general.type", "imatrix")) {
+    outline.is_companion = true;
+  } else if (has_text(keys, "general.type", "model")) {
+    outline.is_companion = false;
   }
 }
-
-}  // namespace
 
 bool starts_as_gguf(std::string_view start) {
   return start.starts_with("GGUF") && (start.size() < 8 || as_text(start).empty());
 }
 
-Header parse_gguf(Prefix& file) {
+Outline scan_gguf(Prefix& file) {
   GgufReader reader(file);
   reader.take(4);
   check_version(reader.number<uint32_t>(), file);
-  const auto tensor_count = reader.number<uint64_t>();
+  Outline outline{.tensors = reader.number<uint64_t>()};
   const auto key_count = reader.number<uint64_t>();
-  if (tensor_count > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
-  reader.allow_values(key_count);
+  if (outline.tensors > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
+  if (key_count > kMostMetadataKeys)
+    refuse_over_limit(file.name(), "metadata values with keys", kMostMetadataKeys);
 
-  Header header{.format = CheckpointFormat::Gguf};
-  while (header.metadata.size() < key_count) {
-    const auto [entry, is_new] = header.metadata.try_emplace(reader.string());
+  Metadata keys;
+  for (uint64_t left = key_count; left > 0; --left) {
+    const auto* key = std::find(kOutlineKeys.begin(), kOutlineKeys.end(), reader.string());
+    const MetadataType type = reader.type();
+    if (key != kOutlineKeys.end() && type != MetadataType::Array) {
+      keys[std::string(*key)] = reader.value(type);
+    } else {
+      reader.skip(type, 1, 0);
+    }
+  }
+  for (uint64_t left = outline.tensors; left > 0; --left) {
+    reader.string();
+    const auto dimensions = reader.number<uint32_t>();
+    if (dimensions > kMostDimensions) refuse_over_limit(file.name(), "dimensions", kMostDimensions);
+    reader.take(dimensions * sizeof(uint64_t) + sizeof(uint32_t) + sizeof(uint64_t));
+  }
+  outline.bytes = reader.position();
+  describe_role(outline, keys);
+  return outline;
+}
+
+StatedType read_gguf_tensor(TensorInfo& tensor, GgufReader& reader) {
+  tensor.name = reader.string();
+  tensor.shape.resize(reader.number<uint32_t>());
+  for (size_t i = tensor.shape.size(); i-- > 0;) tensor.shape[i] = reader.number<uint64_t>();
+  const auto number = reader.number<uint32_t>();
+  tensor.offset = reader.number<uint64_t>();
+  const auto* dtype = std::find_if(kGgmlTypes.begin(), kGgmlTypes.end(),
+                                   [&](const Dtype& each) { return each.number == number; });
+  return {number, dtype != kGgmlTypes.end() ? dtype : nullptr};
+}
+
+Header parse_gguf(Prefix& file, const Outline& outline) {
+  GgufReader reader(file);
+  reader.take(16);  // Up to the number of keys.
+  Header header;
+  for (auto left = reader.number<uint64_t>(); left > 0; --left) {
+    const auto [entry, is_new] = header.metadata.try_emplace(std::string(reader.string()));
     if (!is_new) refuse_damaged(file.name(), fmt::format("it has the key {} twice", quote(entry->first)));
-    entry->second = reader.value(reader.number<MetadataType>(), 0);
+    entry->second = reader.value(reader.type());
   }
-  std::vector<size_t> unsized;
-  for (size_t index = 0; index < tensor_count; ++index) {
-    if (read_gguf_tensor(header.tensors.emplace_back(), reader, file)) unsized.push_back(index);
-  }
+  header.tensors.resize(static_cast<size_t>(outline.tensors));
+  std::vector<StatedType> types;
+  types.reserve(header.tensors.size());
+  for (TensorInfo& tensor : header.tensors) types.push_back(read_gguf_tensor(tensor, reader));
+
   const uint64_t alignment = data_alignment(header.metadata, file);
-  const uint64_t data_start = (reader.position() + alignment - 1) / alignment * alignment;
-  if (!unsized.empty()) size_by_offsets(header, unsized, data_start, alignment, file);
+  const uint64_t data_start = (outline.bytes + alignment - 1) / alignment * alignment;
+  size_tensors(header, types, file, data_start, alignment);
   check_extents(header, file, data_start, alignment);
-  check_block_sizes(header, alignment, file);
   return header;
+}
+
+}  // namespace
+
+const Format& gguf_format() {
+  static constexpr Format kGguf{CheckpointFormat::Gguf, ".gguf",   kGgmlTypes,
+                                starts_as_gguf,         scan_gguf, parse_gguf};
+  return kGguf;
 }
 
 }  // namespace weightlift::detail::checkpoint

@@ -12,7 +12,6 @@ namespace weightlift::detail::checkpoint {
 
 // What one file says of itself. Its tensors are sorted by offset, lie within it, and don't overlap.
 struct Header {
-  CheckpointFormat format = CheckpointFormat::Safetensors;
   std::vector<TensorInfo> tensors{};
   Metadata metadata{};
   bool has_metadata = true;

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <array>
 
+#include "checkpoint/formats/prefix.h"
 #include "checkpoint/refusal.h"
 #include "common/text_start.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
-
-using namespace std::string_view_literals;
 
 constexpr const char* kRemedy = "download the real file";
 
@@ -26,13 +25,29 @@ std::string explain_text(std::string_view text) {
                      quote(text.substr(0, std::min<size_t>(text.find_first_of("\r\n"), 60))), kRemedy);
 }
 
+// A zip archive starts with the name of its first member: the length is at offset 26, and the name at 30.
+bool starts_as_npz(std::string_view start) {
+  return start.starts_with("PK\x03\x04") && start.size() >= 30 &&
+         start.substr(30, static_cast<size_t>(little_endian(start.substr(26, 2)))).ends_with(".npy");
+}
+
+// ONNX has no magic number. It is a protocol buffer whose field 1 is a small version, and the next is one of
+// the fields 2 to 8.
+bool starts_as_onnx(std::string_view start) {
+  return start.size() >= 3 && start[0] == '\x08' && start[1] >= 1 && start[1] < 32 &&
+         std::string_view("\x12\x1a\x22\x28\x32\x3a\x42").find(start[2]) != std::string_view::npos;
+}
+
 std::string explain(std::string_view start) {
+  if (starts_as_npz(start)) return "a NumPy archive (.npz): convert it to safetensors";
+  if (starts_as_onnx(start))
+    return "an ONNX model: convert its weights to safetensors, or load it as plain bytes";
   constexpr std::string_view kPickle =
       "a PyTorch pickle (.bin, .pt or .pth), which has no table of tensors to read: convert it to "
       "safetensors";
   constexpr std::string_view kOldGgml = "a GGML file from before GGUF: convert it to GGUF";
   constexpr std::string_view kCompressed = "a compressed file: unpack it first";
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 13> kSignatures{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kSignatures{
       {{"PK\x03\x04",
         "a zip archive, as PyTorch's pickle files (.bin, .pt, .pth) are: convert it to safetensors, or "
         "unpack it"},
@@ -47,14 +62,14 @@ std::string explain(std::string_view start) {
        {"\x1f\x8b", kCompressed},
        {"\x28\xb5\x2f\xfd", kCompressed},
        {"\xfd\x37zXZ", kCompressed},
+       {"\x93NUMPY", "a NumPy array (.npy): convert it to safetensors, or load it as plain bytes"},
        {"\x89HDF", "an HDF5 file: convert it to safetensors"}}};
   for (const auto& [signature, meaning] : kSignatures) {
     if (start.starts_with(signature)) return std::string(meaning);
   }
   if (has_utf16_mark(start)) return fmt::format("UTF-16 text, not a model: {}", kRemedy);
   if (const std::string_view text = as_text(start); !text.empty()) return explain_text(text);
-  if (start.find_first_not_of("\0"sv) == std::string_view::npos)
-    return "only zeros at its start, as an unfinished download has: download it again";
+  if (is_all_zeros(start)) return "only zeros at its start, as an unfinished download has: download it again";
   return "neither safetensors nor GGUF: name a file in one of those formats, or load it as plain bytes";
 }
 

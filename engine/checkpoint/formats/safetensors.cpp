@@ -1,5 +1,7 @@
 // The length of a JSON header in 8 bytes, that header, and then the tensors' bytes.
 
+#include <array>
+
 #include <fmt/ranges.h>
 
 #include "checkpoint/formats/format.h"
@@ -9,6 +11,16 @@
 
 namespace weightlift::detail::checkpoint {
 namespace {
+
+constexpr std::array<Dtype, 22> kSafetensorsTypes{{
+    {"BF16", 1, 2},    {"F16", 1, 2},     {"I16", 1, 2},     {"U16", 1, 2},         {"F32", 1, 4},
+    {"I32", 1, 4},     {"U32", 1, 4},     {"BOOL", 1, 1},    {"U8", 1, 1},          {"I8", 1, 1},
+    {"F8_E5M2", 1, 1}, {"F8_E4M3", 1, 1}, {"F8_E8M0", 1, 1}, {"F8_E4M3FNUZ", 1, 1}, {"F8_E5M2FNUZ", 1, 1},
+    {"C64", 1, 8},     {"F64", 1, 8},     {"I64", 1, 8},     {"U64", 1, 8},         {"F4", 2, 1},
+    {"F6_E2M3", 4, 3}, {"F6_E3M2", 4, 3},
+}};
+
+constexpr std::string_view kMetadataKey = "__metadata__";
 
 bool read_numbers(simdjson::simdjson_result<simdjson::dom::element> field, std::vector<uint64_t>& numbers,
                   const Prefix& file) {
@@ -37,7 +49,7 @@ void read_tensor(TensorInfo& tensor, simdjson::dom::element entry, std::vector<u
   tensor.offset = offsets[0];
   tensor.bytes = offsets[1] - offsets[0];
 
-  const Dtype* dtype = find_dtype(CheckpointFormat::Safetensors, dtype_name);
+  const Dtype* dtype = safetensors_format().find_dtype(dtype_name);
   if (dtype == nullptr) {
     count_elements(file, tensor);
   } else if (const uint64_t expected = count_bytes(file, tensor, *dtype); expected != tensor.bytes) {
@@ -53,16 +65,12 @@ void read_metadata(Metadata& metadata, simdjson::dom::element entry, const Prefi
   if (entry.is_null()) return;
   if (entry.get(object) != simdjson::SUCCESS)
     refuse_damaged(file.name(), "its __metadata__ is not an object");
-  if (object.size() > kMostMetadataValues)
-    refuse_over_limit(file.name(), "metadata values", kMostMetadataValues);
   for (const auto [key, value] : object) {
     std::string_view text;
     metadata[std::string(key)] = {value.get(text) == simdjson::SUCCESS ? std::string(text)
                                                                        : simdjson::minify(value)};
   }
 }
-
-}  // namespace
 
 // It has no magic number: only a length that no text could spell, and then an object.
 bool starts_as_safetensors(std::string_view start) {
@@ -74,20 +82,48 @@ bool starts_as_safetensors(std::string_view start) {
   return first == std::string_view::npos || start[first] == '{';
 }
 
-Header parse_safetensors(Prefix& file) {
+JsonText header_text(Prefix& file, uint64_t header_bytes) {
+  std::string_view text = file.first(header_bytes).substr(8);
+  while (text.ends_with('\0')) text.remove_suffix(1);  // Some writers pad with these, not with spaces.
+  return {text, file.name(), "its header"};
+}
+
+Outline scan_safetensors(Prefix& file) {
   const uint64_t length = little_endian(file.first(8));
   if (length > kMostJsonBytes) refuse_over_limit(file.name(), "bytes for a header", kMostJsonBytes);
-  std::string_view text = file.first(8 + length).substr(8);
-  while (text.ends_with('\0')) text.remove_suffix(1);  // Some writers pad with these, not with spaces.
-  simdjson::dom::parser parser;
-  const simdjson::dom::object root = parse_object(parser, text, file.name(), "its header");
-  if (root.size() > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
+  Outline outline{.bytes = 8 + length};
+  uint64_t metadata_objects = 0;
+  uint64_t metadata_keys = 0;
+  uint64_t adapter_tensors = 0;
+  scan_object(header_text(file, outline.bytes),
+              [&](std::span<const std::string_view> keys, uint64_t members) {
+                if (keys.empty()) {
+                  outline.tensors = members - metadata_objects;
+                } else if (keys.front() == kMetadataKey) {
+                  metadata_objects += keys.size() == 1 ? 1 : 0;
+                  metadata_keys += keys.size() == 1 ? members : 0;
+                } else if (keys.size() == 1) {
+                  adapter_tensors += keys.front().find("lora") != std::string_view::npos ? 1 : 0;
+                } else if (keys.size() == 2 && members > kMostDimensions &&
+                           (keys[1] == "shape" || keys[1] == "data_offsets")) {
+                  refuse_over_limit(file.name(), "dimensions", kMostDimensions);
+                }
+              });
+  if (outline.tensors > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
+  if (metadata_keys > kMostMetadataKeys)
+    refuse_over_limit(file.name(), "metadata values with keys", kMostMetadataKeys);
+  if (adapter_tensors > 0 && adapter_tensors == outline.tensors) outline.is_companion = true;
+  return outline;
+}
 
-  Header header{.format = CheckpointFormat::Safetensors, .has_metadata = false};
+Header parse_safetensors(Prefix& file, const Outline& outline) {
+  simdjson::dom::parser parser;
+  const simdjson::dom::object root = parse_object(parser, header_text(file, outline.bytes));
+  Header header{.has_metadata = false};
   header.tensors.reserve(root.size());
   std::vector<uint64_t> offsets;
   for (const auto [name, entry] : root) {
-    if (name == "__metadata__") {
+    if (name == kMetadataKey) {
       read_metadata(header.metadata, entry, file);
       header.has_metadata |= !entry.is_null();
     } else {
@@ -95,8 +131,16 @@ Header parse_safetensors(Prefix& file) {
       read_tensor(header.tensors.back(), entry, offsets, file);
     }
   }
-  check_extents(header, file, 8 + length, 1);
+  check_extents(header, file, outline.bytes, 1);
   return header;
+}
+
+}  // namespace
+
+const Format& safetensors_format() {
+  static constexpr Format kSafetensors{CheckpointFormat::Safetensors, ".safetensors",   kSafetensorsTypes,
+                                       starts_as_safetensors,         scan_safetensors, parse_safetensors};
+  return kSafetensors;
 }
 
 }  // namespace weightlift::detail::checkpoint

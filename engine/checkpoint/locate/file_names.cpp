@@ -1,20 +1,52 @@
 #include "checkpoint/locate/file_names.h"
 
+#include <algorithm>
+#include <array>
+#include <filesystem>
 #include <regex>
 
 #include <fmt/format.h>
 
-namespace weightlift::detail::checkpoint {
+#include "checkpoint/formats/format.h"
 
-std::optional<NumberedName> NumberedName::from(const std::filesystem::path& path) {
-  const std::string name = path.filename();
+namespace weightlift::detail::checkpoint {
+namespace {
+
+constexpr std::string_view kSeparators = ".-_ ";
+
+bool is_separator(char byte) { return kSeparators.find(byte) != std::string_view::npos; }
+
+// Not std::tolower, which follows the locale.
+std::string in_lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& byte : lower) byte = byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte - 'A' + 'a') : byte;
+  return lower;
+}
+
+bool ends_with_any(std::string_view name, std::initializer_list<std::string_view> endings) {
+  return std::any_of(endings.begin(), endings.end(),
+                     [&](std::string_view end) { return name.ends_with(end); });
+}
+
+std::string without_numbering(const std::string& name) {
+  std::optional<NumberedName> numbered = NumberedName::from(name);
+  if (!numbered) return name;
+  if (!numbered->before.empty() && is_separator(numbered->before.back())) numbered->before.pop_back();
+  const size_t rest = numbered->after.find_first_not_of("0123456789", std::string_view("-of-").size());
+  return numbered->before + numbered->after.substr(std::min(rest, numbered->after.size()));
+}
+
+}  // namespace
+
+std::optional<NumberedName> NumberedName::from(const std::string& name) {
   if (name.find("-of-") == std::string::npos) return std::nullopt;  // Most names needn't pay for the pattern.
-  const std::regex pattern(R"((?:[^/]*\D)?(\d+)(-of-(\d{1,9})(?!\d)[^/]*))");
+  // It is never destroyed, since a thread may still be opening a model when the program exits.
+  static const auto* const pattern = new std::regex(R"((?:[^/]*\D)?(\d+)(-of-(\d{1,9})(?!\d)[^/]*))");
   std::smatch match;
-  if (!std::regex_match(name, match, pattern)) return std::nullopt;
+  if (!std::regex_match(name, match, *pattern)) return std::nullopt;
   const std::string number = match[1];
   const std::string after = match[2];
-  return NumberedName{path.native().substr(0, path.native().size() - number.size() - after.size()),
+  return NumberedName{name.substr(0, name.size() - number.size() - after.size()),
                       number.front() == '0' ? number.size() : 1, std::stoull(match[3]), after};
 }
 
@@ -22,17 +54,56 @@ std::string NumberedName::part(uint64_t number) const {
   return fmt::format("{}{:0{}}{}", before, number, digits, after);
 }
 
-bool is_pickle_name(std::string_view name) {
-  return name.ends_with(".bin") || name.ends_with(".pt") || name.ends_with(".pth") || name.ends_with(".ckpt");
+std::string stem_of(const std::string& name) {
+  const std::string plain = without_numbering(name);
+  std::string stem;
+  for (size_t begin = 0; begin < plain.size();) {
+    const size_t end = std::min(plain.find('.', begin + 1), plain.size());
+    const std::string_view word = std::string_view(plain).substr(begin, end - begin);  // With its dot.
+    const bool gives_format =
+        word == ".index" || word == ".json" || is_shard_name(word) || is_foreign_name(word);
+    if (!gives_format) stem += word;
+    begin = end;
+  }
+  return stem;
 }
+
+bool is_variant_of(std::string_view stem, std::string_view base) {
+  return stem.size() > base.size() + 1 && stem.starts_with(base) && stem[base.size()] == '.';
+}
+
+bool has_word(std::string_view stem, std::string_view word, bool whole) {
+  const std::string padded = fmt::format(".{}.", in_lower_case(stem));
+  const std::string wanted = in_lower_case(word);
+  for (size_t at = padded.find(wanted, 1); at != std::string::npos; at = padded.find(wanted, at + 1)) {
+    const char next = padded[at + wanted.size()];
+    if (is_separator(padded[at - 1]) && is_separator(next) && !(whole && next == '_')) return true;
+  }
+  return false;
+}
+
+bool is_companion_stem(std::string_view stem) {
+  constexpr std::array<std::string_view, 13> kWords{
+      "adapter", "adapters", "lora",      "mmproj",    "projector", "imatrix",      "optimizer",
+      "scaler",  "rng",      "scheduler", "tokenizer", "trainer",   "training_args"};
+  return !has_word(stem, "merged") && std::any_of(kWords.begin(), kWords.end(), [&](std::string_view word) {
+    return has_word(stem, word);
+  });
+}
+
+bool differ_only_in_numbers(std::string_view a, std::string_view b) {
+  const auto without_digits = [](std::string_view name) {
+    std::string rest(name);
+    std::erase_if(rest, [](char byte) { return byte >= '0' && byte <= '9'; });
+    return rest;
+  };
+  return without_digits(a) == without_digits(b);
+}
+
+bool is_pickle_name(std::string_view name) { return ends_with_any(name, {".bin", ".pt", ".pth", ".ckpt"}); }
 
 bool is_foreign_name(std::string_view name) {
-  return is_pickle_name(name) || name.ends_with(".h5") || name.ends_with(".msgpack");
-}
-
-bool is_partial_name(std::string_view name) {
-  return name.ends_with(".part") || name.ends_with(".partial") || name.ends_with(".incomplete") ||
-         name.ends_with(".crdownload");
+  return is_pickle_name(name) || ends_with_any(name, {".h5", ".msgpack", ".onnx", ".npy", ".npz"});
 }
 
 bool is_first_piece_name(std::string_view name) {

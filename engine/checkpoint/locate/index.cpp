@@ -1,35 +1,14 @@
 #include "checkpoint/locate/index.h"
 
 #include <algorithm>
-#include <bit>
 #include <filesystem>
 
 #include "checkpoint/formats/json.h"
+#include "checkpoint/locate/text_file.h"
 #include "checkpoint/refusal.h"
-#include "common/text_start.h"
 
 namespace weightlift::detail::checkpoint {
-namespace {
 
-// Windows saves text with a byte-order mark, and its PowerShell as UTF-16.
-std::string as_utf8(std::string_view text, std::string_view index) {
-  if (!has_utf16_mark(text))
-    return std::string(text.substr(text.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0));
-  std::u16string units;
-  for (size_t at = 2; at + 1 < text.size(); at += 2) {
-    const auto unit = static_cast<uint16_t>(little_endian(text.substr(at, 2)));
-    units += static_cast<char16_t>(text.front() == '\xff' ? unit : std::rotl(unit, 8));
-  }
-  try {
-    // A path is the standard library's one converter that isn't deprecated.
-    return std::filesystem::path(units).string();
-  } catch (const std::runtime_error&) {
-    refuse_damaged(index, "its text is not UTF-16");
-  }
-}
-
-// Refuses a name that leaves the index's folder. A symbolic link may still lead out, since a hub's cache is
-// made of them.
 std::string path_within_folder(std::string_view name, std::string_view index) {
   const std::filesystem::path path(name);
   if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() ||
@@ -42,16 +21,17 @@ std::string path_within_folder(std::string_view name, std::string_view index) {
   return path.lexically_normal();
 }
 
-}  // namespace
-
 std::optional<Index> parse_index(Prefix& file) {
   if (file.file_size() > kMostJsonBytes) refuse_over_limit(file.name(), "bytes for an index", kMostJsonBytes);
+  std::string converted;
+  const JsonText json{text_of(file, converted), file.name(), "its text"};
+  scan_object(json, [&](std::span<const std::string_view> keys, uint64_t members) {
+    if (keys.size() == 1 && keys.front() == "weight_map" && members > kMostTensors)
+      refuse_over_limit(file.name(), "tensors", kMostTensors);
+  });
   simdjson::dom::parser parser;
-  const simdjson::dom::object root =
-      parse_object(parser, as_utf8(file.first(file.file_size()), file.name()), file.name(), "its text");
   simdjson::dom::object weight_map;
-  if (root["weight_map"].get(weight_map) != simdjson::SUCCESS) return std::nullopt;
-  if (weight_map.size() > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
+  if (parse_object(parser, json)["weight_map"].get(weight_map) != simdjson::SUCCESS) return std::nullopt;
   if (weight_map.size() == 0) refuse_damaged(file.name(), "its weight_map is empty");
 
   Index index;

@@ -1,16 +1,28 @@
 #pragma once
 
-#include <filesystem>
+// Reads the headers of all of a model's shards. Names are those within `folder`.
+
+#include <string>
 #include <vector>
 
 #include "checkpoint/contents.h"
+#include "checkpoint/locate/folder.h"
+#include "checkpoint/locate/index.h"
 
 namespace weightlift::detail::checkpoint {
 
-Shard read_shard(const File& file);
+// Refuses a file that a downloader's control file shows to be unfinished.
+void check_no_control_file(const Folder& folder, const std::string& name);
 
-// All the shards that a file stands for: those of an index or of a split GGUF, or itself. With `by_name`, any
+// Those that an index lists. Where they disagree with it and leave one reading, they get a warning.
+std::vector<Shard> read_indexed(const Folder& folder, const std::string& name, const Index& index);
+
+// A file whose header has been scanned, and any other parts that its header promises. With `by_name`, any
 // numbered name stands for all of its parts.
-std::vector<Shard> read_shards(const std::filesystem::path& path, bool by_name);
+std::vector<Shard> read_parts(const Folder& folder, const std::string& name, Scanned header, bool by_name);
+
+// The files `names`, if together they hold every tensor of the index once. Otherwise none.
+std::vector<Shard> read_renamed(const Folder& folder, const std::vector<std::string>& names,
+                                const Index& index);
 
 }  // namespace weightlift::detail::checkpoint

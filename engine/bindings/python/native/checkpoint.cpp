@@ -71,8 +71,10 @@ void add_checkpoint(nb::module_& module) {
 
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_static("open",
-                  [](const nb::bytes& path) {
-                    return take(without_gil([name = view_of(path)] { return Checkpoint::open(name); }));
+                  [](const nb::bytes& path, const nb::bytes& variant) {
+                    return take(without_gil([name = view_of(path), which = view_of(variant)] {
+                      return Checkpoint::open_variant(name, which);
+                    }));
                   })
       .def_static(
           "from_file",

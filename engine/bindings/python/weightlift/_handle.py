@@ -14,20 +14,20 @@ class safe_open:
     """Opens a checkpoint, and loads its tensors as they are asked for. Safe from any number of threads.
 
     `filename` is a safetensors or GGUF file, an index, a model's folder, a descriptor or a file object.
-    `backend` is accepted for safetensors' sake, and changes nothing. Each tensor is writable, is the caller's
-    alone, and outlives the handle.
+    `variant` picks another of a folder's models, such as "fp16". `backend` is accepted for safetensors' sake,
+    and changes nothing. Each tensor is writable, is the caller's alone, and outlives the handle.
     """
 
     __module__ = "weightlift"
 
     def __init__(
-        self, filename: Source, framework: str, device: Any = "cpu", *, backend: str = "mmap"
+        self, filename: Source, framework: str, device: Any = "cpu", *, backend: str = "mmap", variant: str | None = None
     ) -> None:
         if backend not in ("mmap", "pread"):
             raise SafetensorError(
                 f"backend {backend!r} is invalid: use 'mmap' or 'pread', which are the same here"
             )
-        self._reader: Reader | None = Reader(filename, framework_for(framework, device))
+        self._reader: Reader | None = Reader(filename, framework_for(framework, device), variant)
 
     def __enter__(self) -> "safe_open":
         return self

@@ -21,9 +21,9 @@ _FEWEST_BYTES_FOR_CUDA_SINK = 4 << 20
 class Reader:
     """Safe from any number of threads, and in a forked child."""
 
-    def __init__(self, source: Source, framework: Framework) -> None:
+    def __init__(self, source: Source, framework: Framework, variant: str | None) -> None:
         self.framework = framework
-        self.checkpoint = open_checkpoint(source)
+        self.checkpoint = open_checkpoint(source, variant)
         # By shard and offset.
         self.stored = {fields[0]: Stored(*fields) for fields in self.checkpoint.tensors()}
         self._engine: _native.Engine | None = None

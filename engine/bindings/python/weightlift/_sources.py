@@ -27,9 +27,11 @@ def open_file(source: Source) -> _native.File:
     return _copy_to_memory(source)
 
 
-def open_checkpoint(source: Source) -> _native.Checkpoint:
+def open_checkpoint(source: Source, variant: str | None) -> _native.Checkpoint:
     if isinstance(source, str | bytes | os.PathLike):
-        return _native.Checkpoint.open(os.fsencode(source))
+        return _native.Checkpoint.open(os.fsencode(source), os.fsencode(variant or ""))
+    if variant:
+        raise ValueError(f"an open file has no variant {variant!r}: name the model's folder")
     return _native.Checkpoint.from_file(open_file(source))
 
 

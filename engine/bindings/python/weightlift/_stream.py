@@ -19,12 +19,13 @@ def iter_tensors(
     names: Iterable[str] | None = None,
     budget_bytes: int = DEFAULT_BUDGET_BYTES,
     progress: Progress = False,
+    variant: str | None = None,
 ) -> Generator[tuple[str, Any], None, None]:
     """Yields `(name, tensor)` in the file's order, or for `names` in theirs, while it reads the next ones.
 
-    `filename` is as for `safe_open`, or a list of such. Tensors that haven't been yielded take
-    `budget_bytes` at most; a larger one is read alone. Each is the caller's to keep. Closing or dropping the
-    generator cancels the rest.
+    `filename` and `variant` are as for `safe_open`, and `filename` may be a list. Tensors that haven't been
+    yielded take `budget_bytes` at most; a larger one is read alone. Each is the caller's to keep. Closing or
+    dropping the generator cancels the rest.
     """
     if budget_bytes < 0:
         raise ValueError(f"budget_bytes is {budget_bytes}: use 0 or more")
@@ -32,7 +33,7 @@ def iter_tensors(
         raise TypeError("names is one string: give a list of them")
     made = framework_for(framework, device)
     sources = filename if isinstance(filename, list | tuple) else [filename]
-    readers = [Reader(source, made) for source in sources]
+    readers = [Reader(source, made, variant) for source in sources]
 
     wanted = [(reader, name) for reader in readers for name in reader.stored]
     if names is not None:

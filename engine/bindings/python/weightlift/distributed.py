@@ -30,6 +30,7 @@ def load_file(
     *,
     group: dist.ProcessGroup | None = None,
     piece_bytes: int = 64 << 20,
+    variant: str | None = None,
 ) -> dict[str, torch.Tensor]:
     """As `weightlift.torch.load_file`, called by every rank of `group`, each with its own way to the model.
 
@@ -42,7 +43,7 @@ def load_file(
     failure, plan = None, None
     with deferring_ctrl_c() as heed_ctrl_c:
         try:
-            exchange = _Exchange(filename, device, group, piece_bytes)
+            exchange = _Exchange(filename, variant, device, group, piece_bytes)
             plan = exchange.fingerprint()
         except BaseException as error:
             failure = error
@@ -111,6 +112,7 @@ class _Exchange:
     def __init__(
         self,
         filename: Source,
+        variant: str | None,
         device: str | int | torch.device,
         group: dist.ProcessGroup | None,
         piece_bytes: int,
@@ -118,7 +120,7 @@ class _Exchange:
         if piece_bytes <= 0:
             raise ValueError(f"piece_bytes is {piece_bytes}: use more than 0")
         framework = Torch(torch.device(device))  # So a bare "cuda" is this rank's current GPU.
-        self.reader = Reader(filename, framework)
+        self.reader = Reader(filename, framework, variant)
         self.group, self.rank, ranks = group, dist.get_rank(group), dist.get_world_size(group)
         self.tensors = {name: _allocate(framework, self.reader.part(name)) for name in self.reader.stored}
         self.shards = self.reader.checkpoint.shards()

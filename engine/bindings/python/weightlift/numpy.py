@@ -19,8 +19,8 @@ def load(data: bytes) -> "dict[str, NDArray[Any]]":
 
 
 def load_file(
-    filename: Source, *, backend: str = "mmap", progress: Progress = False
+    filename: Source, *, backend: str = "mmap", progress: Progress = False, variant: str | None = None
 ) -> "dict[str, NDArray[Any]]":
     """Every tensor of a checkpoint, in the file's order. The arguments are as for `safe_open`."""
-    with safe_open(filename, "numpy", backend=backend) as file:
+    with safe_open(filename, "numpy", backend=backend, variant=variant) as file:
         return file.get_tensors(progress=progress)

@@ -24,9 +24,10 @@ def load_file(
     *,
     backend: str = "mmap",
     progress: Progress = False,
+    variant: str | None = None,
 ) -> dict[str, torch.Tensor]:
     """Every tensor of a checkpoint, in the file's order. The arguments are as for `safe_open`."""
-    with safe_open(filename, "pt", device, backend=backend) as file:
+    with safe_open(filename, "pt", device, backend=backend, variant=variant) as file:
         return file.get_tensors(progress=progress)
 
 
@@ -38,13 +39,14 @@ def load_model(
     *,
     backend: str = "mmap",
     progress: Progress = False,
+    variant: str | None = None,
 ) -> tuple[set[str], list[str]]:
     """Loads a checkpoint into `model`, whose tied weights it need hold only once.
 
     Returns the model's names that got nothing, and the file's that weren't needed. If `strict`, any of either
     raises RuntimeError.
     """
-    loaded = load_file(filename, device, backend=backend, progress=progress)
+    loaded = load_file(filename, device, backend=backend, progress=progress, variant=variant)
     aliases = _aliases(model.state_dict(), loaded)
     result = model.load_state_dict(loaded, strict=False)
     missing = set(result.missing_keys).difference(aliases)

@@ -1,0 +1,361 @@
+#include "checkpoint/locate/choice.h"
+
+#include <algorithm>
+#include <array>
+
+#include "checkpoint/formats/json.h"
+#include "checkpoint/locate/file_names.h"
+#include "checkpoint/locate/subfolders.h"
+#include "checkpoint/locate/text_file.h"
+#include "checkpoint/refusal.h"
+
+namespace weightlift::detail::checkpoint {
+namespace {
+
+using Candidates = std::vector<Candidate*>;
+using Kind = Candidate::Kind;
+
+// What a folder's config.json says of its weights.
+struct Config {
+  std::string weights;  // transformers loads this file, if it is named.
+  bool is_for_diffusers = false;
+};
+
+// One that can't be read says nothing, since the weights can be loaded without it.
+Config read_config(const Folder& folder) {
+  const Result<Config> config = result_of([&] {
+    Prefix file(or_throw(File::open(folder.path_of("config.json"))));
+    if (file.file_size() > kMostJsonBytes) return Config();
+    std::string converted;
+    const std::string_view text = text_of(file, converted);
+    Config found{{}, text.find("\"_diffusers_version\"") != std::string_view::npos};
+    if (text.find("\"transformers_weights\"") == std::string_view::npos) return found;
+    // Python writes NaN and Infinity, which simdjson's lazy parser never looks at unless it is asked for
+    // them.
+    const simdjson::padded_string padded(text);
+    simdjson::ondemand::parser parser;
+    simdjson::ondemand::document document;
+    std::string_view name;
+    if (parser.iterate(padded).get(document) == simdjson::SUCCESS &&
+        document["transformers_weights"].get(name) == simdjson::SUCCESS) {
+      found.weights = name;
+    }
+    return found;
+  });
+  return config ? *config : Config();
+}
+
+// Of several saves under one stem, the lowest is loaded. transformers looks for the one file before the
+// index, and diffusers the other way round.
+int rank_of(const Candidate& candidate) {
+  const bool file_comes_first =
+      candidate.stem == kTransformersStem || is_variant_of(candidate.stem, kTransformersStem);
+  if (candidate.is_hollow) return 4;
+  if (candidate.kind == Kind::Numbered) return 3;
+  return candidate.kind == Kind::Indexed ? 1 : file_comes_first ? 0 : 2;
+}
+
+bool are_saves_of_one_model(const Candidate& a, const Candidate& b) {
+  return a.stem == b.stem && a.is_gguf() == b.is_gguf();
+}
+
+Candidates without_leftovers(Candidates candidates) {
+  const Candidates all = candidates;
+  std::erase_if(candidates, [&](const Candidate* each) {
+    return std::any_of(all.begin(), all.end(), [&](const Candidate* other) {
+      return are_saves_of_one_model(*each, *other) && rank_of(*other) < rank_of(*each);
+    });
+  });
+  return candidates;
+}
+
+// Like std::erase_if, but it leaves a list alone that it would empty.
+template <typename Predicate>
+void set_aside(Candidates& candidates, const Predicate& predicate) {
+  if (!std::all_of(candidates.begin(), candidates.end(), predicate)) std::erase_if(candidates, predicate);
+}
+
+template <typename Predicate>
+Candidates those_of(Survey& survey, const Predicate& predicate) {
+  Candidates found;
+  for (Candidate& candidate : survey.candidates()) {
+    if (predicate(candidate)) found.push_back(&candidate);
+  }
+  return without_leftovers(std::move(found));
+}
+
+std::vector<std::string> labels_of(const Candidates& candidates) {
+  std::vector<std::string> labels;
+  for (const Candidate* candidate : candidates) labels.push_back(candidate->label);
+  return labels;
+}
+
+class Chooser {
+ public:
+  explicit Chooser(Survey& survey) : survey_(survey), folder_(survey.folder()) {
+    if (survey.candidates().size() > 1 && folder_.shows("config.json")) config_ = read_config(folder_);
+  }
+
+  Choice model() {
+    if (!config_.weights.empty() && !is_foreign_name(config_.weights)) return take(named_by_config());
+    Candidate* standard = standard_model("");
+    if (standard != nullptr && !standard->is_hollow) return take(*standard);
+
+    survey_.look_inside();
+    Candidates models = those_of(survey_, [](const Candidate& each) { return !each.is_companion; });
+    if (standard != nullptr) return in_place_of(*standard, std::move(models));
+    set_aside(models, [](const Candidate* each) { return each->is_hollow; });
+    if (models.empty()) return lone_companion();
+    pass_over_downloads(models);
+    const Candidates all = models;
+    set_aside(models, [&](const Candidate* each) {
+      return std::any_of(all.begin(), all.end(), [&](const Candidate* base) {
+        return !each->is_gguf() && !base->is_gguf() && is_variant_of(each->stem, base->stem);
+      });
+    });
+    Candidate& found = only(models);
+    warn_of_other_model(found);
+    return take(found);
+  }
+
+  Choice variant(const std::string& name) {
+    if (Candidate* standard = standard_model("." + name)) return take(*standard);
+    survey_.look_inside();
+    Candidates found =
+        those_of(survey_, [&](const Candidate& each) { return each.label == name || each.stem == name; });
+    if (found.empty() && folder_.subfolders().contains(name.substr(0, name.find_last_not_of('/') + 1)))
+      return {.subfolder = name};
+    if (found.empty())
+      found = those_of(survey_, [&](const Candidate& each) { return has_word(each.stem, name, true); });
+    if (found.empty())
+      found = those_of(survey_,
+                       [&](const Candidate& each) { return each.is_companion && has_word(each.stem, name); });
+    set_aside(found, [](const Candidate* each) { return each->is_companion; });
+    // As with the model-F16/ that holds a model, beside its mmproj-F16.gguf.
+    std::vector<std::string> inner = subfolders_with_models(folder_);
+    std::erase_if(inner, [&](const std::string& each) {
+      return !has_word(each.substr(0, each.size() - 1), name, true);
+    });
+    const bool is_only_companion =
+        !found.empty() && found.front()->is_companion && found.front()->label != name;
+    if (inner.size() == 1 && (found.empty() || is_only_companion)) return {.subfolder = inner.front()};
+    if (found.empty()) refuse_unknown_variant(name);
+    return take(only(found));
+  }
+
+ private:
+  const char* place() const { return folder_.path().c_str(); }
+
+  Candidate& named_by_config() {
+    const std::string name = path_within_folder(config_.weights, folder_.path_of("config.json"));
+    const Candidates found = those_of(survey_, [&](const Candidate& each) { return each.file == name; });
+    if (!found.empty()) return *found.front();
+    return add(name);  // It is missing, lies in a subfolder, or an index lists it.
+  }
+
+  // `suffix` is a dot and a variant, or empty.
+  Candidate* standard_model(const std::string& suffix) {
+    std::array stems{kTransformersStem, kDiffusersStem};
+    if (config_.is_for_diffusers) std::reverse(stems.begin(), stems.end());
+    Candidate* hollow = nullptr;
+    for (const std::string_view base : stems) {
+      const Candidates found = those_of(survey_, [stem = std::string(base) + suffix](const Candidate& each) {
+        return each.stem == stem && !each.is_gguf() && !is_foreign_name(each.file);
+      });
+      if (found.empty()) continue;
+      if (!found.front()->is_hollow) return &only(found);
+      if (hollow == nullptr) hollow = found.front();
+    }
+    return hollow;
+  }
+
+  // People often download a model's small files and only one copy of its weights. Any other file beside the
+  // index could be just a part of the model.
+  Choice in_place_of(Candidate& hollow, Candidates models) {
+    std::erase_if(models, [&](const Candidate* each) {
+      return each->is_hollow || !(each->stem == hollow.stem || is_variant_of(each->stem, hollow.stem) ||
+                                  each->stem == "consolidated" || each->is_gguf());
+    });
+    if (models.empty() || !survey_.nameless_download().empty()) return take(hollow);
+    Candidate& found = only(models);
+    choice_.warnings.push_back(hollow_index_warning(folder_.path_of(hollow.file), quote(found.label)));
+    return take(found);
+  }
+
+  void pass_over_downloads(Candidates& models) {
+    const Candidates all = models;
+    // A variant is no stand-in for the model that is on its way.
+    set_aside(models, [&](const Candidate* each) {
+      return !each->download.empty() && std::none_of(all.begin(), all.end(), [&](const Candidate* other) {
+        return !other->is_gguf() && is_variant_of(other->stem, each->stem);
+      });
+    });
+    for (const Candidate* each : all) {
+      if (std::find(models.begin(), models.end(), each) == models.end())
+        warn_of_download(folder_.path_of(each->download));
+    }
+    if (!survey_.nameless_download().empty()) warn_of_download(survey_.nameless_download());
+  }
+
+  void warn_of_download(const std::string& path) {
+    choice_.warnings.push_back(
+        fmt::format("'{}' shows an unfinished download, which was passed over.", path));
+  }
+
+  bool has_standard_foreign_model() const {
+    constexpr std::array<std::string_view, 6> kStems{kTransformersStem, kDiffusersStem, "pytorch_model",
+                                                     "tf_model",        "flax_model",   "consolidated"};
+    const std::string stem = stem_of(survey_.foreign_model());
+    return std::any_of(kStems.begin(), kStems.end(),
+                       [&](std::string_view base) { return stem == base || is_variant_of(stem, base); });
+  }
+
+  void warn_of_other_model(const Candidate& found) {
+    if (const auto components =
+            is_pipeline(folder_) ? subfolders_with_models(folder_) : std::vector<std::string>();
+        !components.empty()) {
+      choice_.warnings.push_back(
+          fmt::format("'{}' is a diffusers pipeline, and {} was read, not its components ({}).", place(),
+                      quote(found.label), quote_all(components)));
+    } else if (has_standard_foreign_model() && is_pickle_name(survey_.foreign_model()) && !found.is_gguf() &&
+               found.stem != stem_of(survey_.foreign_model())) {
+      choice_.warnings.push_back(
+          fmt::format("{} was read, though the model in '{}' seems to be the pickle {}.", quote(found.label),
+                      place(), quote(survey_.foreign_model())));
+    }
+  }
+
+  // Whether the weights that we can't read are what this companion goes with.
+  bool goes_with_foreign_model(const Candidate& companion) const {
+    const auto size_of = [&](const std::string& name) {
+      std::error_code error;
+      const uintmax_t size = std::filesystem::file_size(folder_.path_of(name), error);
+      return error ? 0 : size;
+    };
+    return !survey_.foreign_model().empty() &&
+           (has_standard_foreign_model() || size_of(survey_.foreign_model()) / 2 > size_of(companion.file));
+  }
+
+  // An adapter's own folder holds nothing else, and then the adapter is what is wanted.
+  Choice lone_companion() {
+    const Candidates companions = those_of(survey_, [](const Candidate&) { return true; });
+    if (!survey_.nameless_download().empty()) refuse_unfinished(place(), survey_.nameless_download());
+    const std::vector<std::string> inner = subfolders_with_models(folder_);
+    if (!inner.empty() && (companions.empty() || !folder_.shows("adapter_config.json")))
+      refuse_subfolders(inner);
+    if (companions.empty()) {
+      // Opening it gives an error that names its format.
+      if (!survey_.foreign_model().empty()) return take(add(survey_.foreign_model()));
+      for (const std::string& name : folder_.files()) {
+        if (is_foreign_name(name) && has_word(name, "adapter") && !name.starts_with('.'))
+          return take(add(name));
+      }
+      refuse(ErrorCode::NotFound,
+             "the folder '{}' holds no safetensors or GGUF file: name the folder that does, or finish the "
+             "download",
+             place());
+    }
+    if (goes_with_foreign_model(*companions.front())) {
+      refuse(ErrorCode::InvalidFormat,
+             "the model in the folder '{}' is {}, {}, and {} only goes with it: convert the model to "
+             "safetensors, or "
+             "name the other as the variant to load it alone",
+             place(), quote(survey_.foreign_model()),
+             is_pickle_name(survey_.foreign_model()) ? "a PyTorch pickle" : "in a format that can't be read",
+             quote(companions.front()->label));
+    }
+    return take(only(companions));
+  }
+
+  Candidate& add(const std::string& name) {
+    return survey_.candidates().emplace_back(Candidate::named(name));
+  }
+
+  Candidate& only(const Candidates& candidates) const {
+    if (candidates.size() == 1) return *candidates.front();
+    for (Candidate* each : candidates) {  // Nothing says which of the others are a broken index's own shards.
+      if (each->kind == Kind::Indexed && !each->index) return *each;
+    }
+    if (is_pipeline(folder_)) {
+      if (const auto inner = subfolders_with_models(folder_); !inner.empty()) refuse_subfolders(inner);
+    }
+    const auto may_be_shards = [](const Candidate* a, const Candidate* b) {
+      return a->kind == Kind::Single && !a->is_gguf() && differ_only_in_numbers(a->file, b->file);
+    };
+    if (std::adjacent_find(candidates.begin(), candidates.end(), may_be_shards) != candidates.end()) {
+      refuse(ErrorCode::InvalidArgument,
+             "the folder '{}' holds {} files of weights and no index of them ({}): if they are shards, get "
+             "their "
+             "index; only if each is a whole model, name one as the variant",
+             place(), candidates.size(), quote_all(labels_of(candidates)));
+    }
+    refuse(ErrorCode::InvalidArgument,
+           "the folder '{}' holds {} models ({}): name one of them as the variant", place(),
+           candidates.size(), quote_all(labels_of(candidates)));
+  }
+
+  [[noreturn]] void refuse_subfolders(const std::vector<std::string>& inner) const {
+    refuse(ErrorCode::InvalidArgument, "the folder '{}' {} ({}): name one of them", place(),
+           is_pipeline(folder_) ? "is a diffusers pipeline, with a model for each of its components"
+                                : "holds models only in subfolders",
+           quote_all(inner));
+  }
+
+  [[noreturn]] void refuse_unknown_variant(const std::string& name) {
+    std::vector<std::string> all =
+        labels_of(those_of(survey_, [](const Candidate& each) { return !each.is_hollow; }));
+    const std::vector<std::string> inner = subfolders_with_models(folder_);
+    if (is_pipeline(folder_) && !inner.empty()) refuse_subfolders(inner);
+    all.insert(all.end(), inner.begin(), inner.end());
+    refuse(ErrorCode::NotFound, "the folder '{}' has no variant {}: {}", place(), quote(name),
+           all.empty() ? "it holds no safetensors or GGUF model" : "it holds " + quote_all(all));
+  }
+
+  // Only leftovers of the same model look wrong. Variants, copies and companions are usual.
+  Choice take(Candidate& model) {
+    std::vector<std::string> leftovers;
+    for (const Candidate& other : survey_.candidates()) {
+      if (&other == &model || !other.download.empty()) continue;
+      if (are_saves_of_one_model(other, model) && other.is_hollow) {
+        choice_.warnings.push_back(hollow_index_warning(folder_.path_of(other.file), quote(model.label)));
+      } else if (are_saves_of_one_model(other, model) ||
+                 (model.index && !model.is_hollow &&
+                  differ_only_in_numbers(other.file, model.index->begin()->first) &&
+                  !is_variant_of(other.stem, kTransformersStem))) {
+        leftovers.push_back(other.label);
+      }
+    }
+    if (!leftovers.empty()) {
+      choice_.warnings.push_back(
+          fmt::format("'{}' was read, and not {}, which may be left from another save.",
+                      folder_.path_of(model.label), quote_all(leftovers)));
+    }
+    choice_.model = &model;
+    return std::move(choice_);
+  }
+
+  Survey& survey_;
+  const Folder& folder_;
+  Config config_;
+  Choice choice_;
+};
+
+}  // namespace
+
+Choice choose_model(Survey& survey) { return Chooser(survey).model(); }
+
+Choice choose_variant(Survey& survey, const std::string& variant) { return Chooser(survey).variant(variant); }
+
+Candidate* successor_of(Survey& survey, const Candidate& hollow_index) {
+  const Candidates found = those_of(survey, [&](const Candidate& each) {
+    return are_saves_of_one_model(each, hollow_index) && !each.is_hollow;
+  });
+  return found.size() == 1 ? found.front() : nullptr;
+}
+
+std::string hollow_index_warning(const std::string& index_path, const std::string& instead) {
+  return fmt::format("None of the shards that '{}' lists exists, so it was passed over for {}.", index_path,
+                     instead);
+}
+
+}  // namespace weightlift::detail::checkpoint

@@ -105,6 +105,42 @@ void whole_checkpoint(benchmark::State& state) {
   state.counters["quarter_read_%"] = 100 * share_read_for_a_quarter_of_the_rows(subject);
 }
 
+// Half of each of the two inner dimensions of 10 million rows: 160 MB in runs of 8 bytes.
+void inner_slice(benchmark::State& state) {
+  constexpr uint64_t kRows = 10'000'000;
+  constexpr uint64_t kHeaderBytes = 128;
+  std::string header = fmt::format(R"({}{{"t":{{"dtype":"F32","shape":[{},4,4],"data_offsets":[0,{}]}}}})",
+                                   std::string(8, '\0'), kRows, kRows * 64);
+  header.resize(kHeaderBytes, ' ');
+  header[0] = kHeaderBytes - 8;
+  const TemporaryFile file(".", kHeaderBytes + kRows * 64);
+  const UniqueFd fd(open(file.path().c_str(), O_WRONLY | O_CLOEXEC));
+  require(write(fd.get(), header.data(), header.size()) == std::ssize(header), "write", file.path());
+  const Subject subject(file.path());
+  const Memory whole = touched_memory(subject.size());
+  read_exactly(subject.open_descriptor().get(), whole, 0, subject.path());
+
+  const auto load = [whole](const Subject& from, Memory /*unused*/) -> Delivery {
+    Engine engine = must(Engine::create());
+    const auto loaded = std::make_shared<LoadedTensors>(
+        must(must(Checkpoint::open(from.path())).load(engine, {{"t", {{1, 1, 3}, {2, 1, 3}}}})));
+    // The slice goes back into the file's bytes, which are then checked.
+    const auto put_back = [loaded, whole] {
+      for (uint64_t run = 0; run < 2 * kRows; ++run)
+        std::copy_n(loaded->tensors[0].buffer.data() + 8 * run, 8,
+                    &whole[kHeaderBytes + run / 2 * 64 + run % 2 * 16 + 20]);
+    };
+    return {whole, loaded, put_back};
+  };
+  const Race race(
+      state, CacheState::Cold,
+      {{.label = "slice", .mode = {.name = "slice", .load = load, .queue = Queue::Auto}, .subject = &subject},
+       {.label = "raw", .mode = mode_named("auto"), .subject = &subject}});
+  race.show_ratios("slice", {"raw"});
+  state.counters["slice_s"] = static_cast<double>(subject.size()) / median(race["slice"].bytes_per_second);
+  state.counters["slice_most_MB"] = quantile(race["slice"].peak_bytes, 1) / 1e6;
+}
+
 std::string sha256_of(std::span<const std::byte> bytes) {
   std::array<unsigned char, 32> digest{};
   if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) != 1)
@@ -140,6 +176,7 @@ void verified(benchmark::State& state) {
 
 void add_checkpoints() {
   add_benchmark("checkpoints/whole", whole_checkpoint)->Iterations(21);
+  add_benchmark("checkpoints/inner_slice", inner_slice)->Iterations(21);
   add_benchmark("checkpoints/verified", verified)->Iterations(11);
 }
 

@@ -2,6 +2,8 @@
 
 import json
 import struct
+import tempfile
+from pathlib import Path
 
 from harness import CommandTest
 
@@ -52,12 +54,44 @@ def gguf_part(number, count, total, **tensors):
     return gguf(described, keys, b"".join(tensors.values()))
 
 
+def gguf_text(name, text):
+    return gguf_key(name.encode(), 8, gguf_string(text.encode()))
+
+
+def index(**homes):
+    return json.dumps({"metadata": {}, "weight_map": homes}).encode()
+
+
+PICKLE = b"PK\x03\x04" + bytes(500)
+
+
 class CheckpointTest(CommandTest):
     def write(self, name, content):
         path = self.folder / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         return name
+
+    def folder_of(self, *names, **contents):
+        """A new folder. Each of `names` is a file whose one tensor, named as the file, holds that name."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder)).name
+        for name in names:
+            row = name.encode()
+            whole = gguf([(row, [len(row)], 24, 0)], data=row) if ".gguf" in name else safetensors(**{name: row})
+            self.write(f"{folder}/{name}", whole)
+        for name, content in contents.items():
+            self.write(f"{folder}/{name}", content)
+        return folder
+
+    def assert_loads(self, source, expected, *warnings, variant=None):
+        """It gives those bytes, with one warning for each phrase and no others."""
+        options = ["--variant", variant] if variant else []
+        result = self.succeeds("load", source, *options, "--tensors=*", "--output=-")
+        self.assertEqual(result.stdout, expected.encode() if isinstance(expected, str) else expected)
+        given = [line for line in result.stderr.decode().splitlines() if "warning" in line]
+        self.assertEqual(len(given), len(warnings), given)
+        for line, words in zip(given, warnings):
+            self.assertIn(words, line)
 
     def tensor_bytes(self, source, *options):
         return self.succeeds("load", source, *(options or ["--tensors", "*"]), "--output", "-").stdout

@@ -149,6 +149,10 @@ class Unsound(CheckpointTest):
             ("JSON text", b"{'not': 'even JSON'}"),
             ("pickle", pickle.dumps({"weight": 1}, 2)),
             ("pickle", b"PK\x03\x04\0\0\x08\x08" + bytes(100)),
+            ("NumPy array (.npy)", b"\x93NUMPY\x01\0v\0{'descr': '<f4'}"),
+            ("NumPy archive (.npz)", b"PK\x03\x04" + bytes(22) + b"\x05\0\0\0w.npy" + bytes(50)),
+            ("ONNX model", b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:" + self.content[:99]),
+            ("ONNX model", b"\x08\x0a:\xb0\x02\x0a" + self.content[:99]),
             ("only zeros", bytes(5000)),
             ("empty", b""),
             ("neither safetensors nor GGUF", self.content[:5000]),
@@ -220,11 +224,6 @@ class Unsound(CheckpointTest):
             [
                 ("overlaps", gguf([(b"a", [64], 24, 0), (b"b", [32], 24, 32)], data=bytes(64))),
                 ("overlaps", gguf([(b"a", [1], 99, 0), (b"b", [1], 99, 0)], data=bytes(64))),
-                (
-                    "takes up 4000 bytes",
-                    gguf([(b"a", [3200], 9, 0), (b"b", [1], 24, 4000)], data=bytes(4032)),
-                ),
-                ("whole Q4_0 blocks", gguf([(b"a", [16, 2], 2, 0)], data=bytes(32))),
                 ("overflows", gguf([(b"a", [2**32, 2**32], 0, 0)])),
                 ("overflows", gguf([(b"a", [1], 0, 2**64 - 32)])),
                 ("twice", gguf([(b"a", [1], 24, 0), (b"a", [1], 24, 32)], data=bytes(64))),

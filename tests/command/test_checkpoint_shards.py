@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from checkpoints import CheckpointTest, gguf, gguf_part, safetensors
+from checkpoints import CheckpointTest, gguf, gguf_part, index, safetensors
 
 FIRST, SECOND = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
 INDEX = "m/model.safetensors.index.json"
@@ -53,9 +53,6 @@ class Indexes(CheckpointTest):
         self.check_loads("snapshot")
 
     def test_a_faulty_shard_is_named(self):
-        self.write_index(d=SECOND)
-        self.assert_unopened("m", f"{SECOND}' lacks the tensor 'd'")
-        self.write_index()
         self.write(f"m/{SECOND}", safetensors(a=b"333")[:-2])
         self.assert_unopened("m", f"{SECOND}' is cut short, with 2 bytes")
         self.write(f"m/{SECOND}", b"version https://git-lfs.github.com/spec/v1\n")
@@ -67,6 +64,67 @@ class Indexes(CheckpointTest):
         self.write(f"m/{SECOND}", safetensors(a=b"333", b=b"stale", stray=b"4"))
         self.check_loads("m", b"1223334")
         self.assertIn(b"'stray'", self.succeeds("inspect", "m").stderr)
+
+    def test_a_tensor_that_has_moved_or_was_dropped_gets_a_warning(self):
+        for source in "m", INDEX:
+            self.write_index(c=SECOND)
+            self.assert_loads(source, b"122333", "in another shard, such as 'c'")
+            self.write_index(a=FIRST, b=SECOND, c=SECOND)
+            self.assert_loads(source, b"122333", "such as 'a'", "such as 'b'")
+            self.write_index(d=SECOND, e=SECOND)
+            self.assert_loads(source, b"122333", "No shard has the tensor 'd' or 1 more")
+
+    def test_a_shard_from_another_save_is_refused(self):
+        self.write_index(d=SECOND)
+        for other in {"b": b"1", "c": b"22"}, {"a": b"333", "c": b"xx"}, {"z": b"1"}, {}:
+            self.write(f"m/{SECOND}", safetensors(**other))
+            self.assert_unopened("m", f"{SECOND}' lacks the tensor", "one revision")
+
+    def test_an_index_none_of_whose_shards_exists(self):
+        stale = {"model.safetensors.index.json": index(a="model-1-of-3.safetensors", b="model-2-of-3.safetensors")}
+        for names in [FIRST, SECOND], ["model.safetensors"]:
+            folder = self.folder_of(*names, **stale)
+            for source in folder, f"{folder}/model.safetensors.index.json":
+                self.assert_loads(source, "".join(names), "None of the shards")
+        for name in "consolidated.safetensors", "model.fp16.safetensors", "q4.gguf":
+            folder = self.folder_of(name, **stale)
+            self.assert_loads(folder, name, "None of the shards")
+            self.assert_unopened(f"{folder}/model.safetensors.index.json", "1-of-3.safetensors' is missing")
+        renamed = self.folder_of(**stale, **{"x.safetensors": safetensors(a=b"1"), "y.safetensors": safetensors(b=b"2")})
+        self.assert_loads(renamed, b"12", "the files that hold its tensors")
+
+        # Each of these could be just a part of the model.
+        self.assert_unopened(self.folder_of(SECOND, **stale), f"{FIRST}' is missing")
+        for others in {}, {"x.safetensors": safetensors(a=b"1")}, {"adapter_model.safetensors": safetensors()}:
+            self.assert_unopened(self.folder_of(**stale, **others), "1-of-3.safetensors' is missing")
+
+    def test_a_missing_shard_is_an_error_whatever_lies_beside_it(self):
+        (self.folder / "m" / SECOND).rename(self.folder / "m/consolidated.safetensors")
+        self.write("m/model-00001-of-00001.safetensors", safetensors(a=b"1", b=b"2", c=b"3"))
+        self.assert_unopened("m", f"{SECOND}' is missing")
+
+    def test_json_that_is_not_valid_is_refused_with_the_place(self):
+        for text, place in (
+            ('{\n "weight_map": {\n  "a": "x",\n }\n}', "line 4, column 2 it has '}', where a name"),
+            ('{"weight_map": {"\u00e9": "x" "b": "y"}}', "line 1, column 26"),
+            ('{"weight_map": {\r\n"a": "x', "line 2, column 8 it ends, where a closing quote"),
+            ('{"weight_map": {"a": "sub\\x"}}', "column 27 it has 'x\"}}', where an escape"),
+            ('{"metadata": {"size": NaN}, "weight_map": {}}', "column 23 it has 'NaN"),
+            ('{"metadata": [1, 2.], "weight_map": {}}', "column 20"),
+            ('{"weight_map": {"a": "x"}}}', "column 27 it has '}', where nothing more"),
+            ('{\n<<<<<<< HEAD\n"weight_map": {}}', "line 2, column 1 it has '<<<<<<< HEAD'"),
+        ):
+            for encoding in "utf-8", "utf-8-sig", "utf-16":
+                self.write(INDEX, text.encode(encoding))
+                self.assert_unopened("m", place)
+        self.write(INDEX, '{"weight_map":\n {"caf\u00e9": "x"}}'.encode("latin-1"))
+        self.assert_unopened(INDEX, "not UTF-8 at line 2, column 4")
+
+    def test_any_valid_json_may_surround_the_map(self):
+        other = '[{}, [], [[-0.5e+3, 1E9, 0]], true, false, null, "\\"\\\\\\/\\b\\f\\n\\r\\t\\u00e9", {"": {}}]'
+        text = (self.folder / INDEX).read_text().replace('"total_size": 1', f'"x"\t: {other}')
+        self.write(INDEX, text.encode())
+        self.assert_loads("m", b"122333")
 
     def test_an_index_may_not_leave_its_folder(self):
         self.write("x", safetensors(a=b"secret"))
@@ -115,7 +173,7 @@ class Indexes(CheckpointTest):
         self.check_loads("m")
         self.write("m/consolidated.safetensors", safetensors(z=b"1"))
         self.write("m/q4", gguf())
-        self.assert_unopened("m", "3 models", "'consolidated.safetensors'", "'q4'", "index.json'", "name one")
+        self.assert_loads("m", b"122333")
 
     def test_a_folder_with_no_model(self):
         self.write("p/config.json", b"{}")
@@ -144,6 +202,14 @@ class Splits(CheckpointTest):
         for source in *self.parts, "g":
             self.assertEqual(self.tensor_bytes(source), self.content[:96])
             self.assertEqual(self.json_of("inspect", source)["metadata"]["split.no"], 0)
+
+    def test_a_whole_file_with_stale_keys_is_read_alone(self):
+        whole = gguf_part(0, 3, 2, a=self.content[:32], b=self.content[32:64])
+        for name in "merged.gguf", "merged-00001-of-00003.gguf":
+            self.assert_loads(self.folder_of(**{name: whole}), self.content[:64], "holds all 2 tensors")
+        # The first of two parts often has only the metadata, which the second can't do without.
+        second = self.write("x-00002-of-00002.gguf", gguf_part(1, 2, 1, a=bytes(32)))
+        self.assert_unopened(second, "00001-of-00002.gguf' is missing")
 
     def test_a_missing_foreign_or_renamed_part(self):
         self.write(self.parts[2], gguf_part(2, 3, 3))

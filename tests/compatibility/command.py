@@ -22,6 +22,7 @@ def run(line, statuses=(0,), **options):
 
 
 def load():
+    assert run("load . --variant model --output -") == WEIGHTS
     report = json.loads(run("load model --queue pool --cache buffered --into host --json"))
     assert report["bytes"] == report["bytes_buffered"] == report["bytes_read"] == len(MODEL)
     assert (report["bytes_in_place"], report["bytes_staged"], report["fallbacks"]) == (0, 0, [])
@@ -57,6 +58,7 @@ def load():
 
 
 def inspect():
+    assert json.loads(run("inspect . --variant model --json"))["tensors"][0]["name"] == "w"
     found = json.loads(run("inspect model --json"))
     assert (found["format"], found["metadata"]) == ("safetensors", {})
     expected = {

@@ -66,14 +66,14 @@ class Sizer {
   }
 
   void size_all() {
-    const bool has_gaps = std::any_of(by_type_.begin(), by_type_.end(), [](const auto& type) {
-      return !type.second.is_quantised() && type.second.first_misfit() != nullptr;
+    const bool is_irregular = std::any_of(by_type_.begin(), by_type_.end(), [&](const auto& type) {
+      return shows_a_gap_or_overlap(type.second);
     });
     bool has_named_unknown_type = false;
     for (auto& [number, type] : by_type_) {
       const Placed* misfit = type.is_quantised() ? type.first_misfit() : nullptr;
       if (type.dtype != nullptr && misfit == nullptr) continue;
-      if (misfit != nullptr && (has_gaps || !all_misfit_alike(type))) refuse_misfit(*misfit, *type.dtype);
+      if (misfit != nullptr && (is_irregular || !all_misfit_alike(type))) refuse_misfit(*misfit, *type.dtype);
       give_room(type, name_for_unknown(number));
       if (misfit != nullptr || !std::exchange(has_named_unknown_type, true)) warn_of(type, number);
     }
@@ -101,6 +101,15 @@ class Sizer {
   bool is_filled_by_other_blocks(const Placed& placed) const {
     const uint64_t units = placed.elements / kElementsInWholeBlocks;
     return units / 16 >= alignment_ && placed.room % units < alignment_;
+  }
+
+  // In a type whose sizes are beyond doubt. Then the file's offsets don't tell the sizes of other tensors.
+  bool shows_a_gap_or_overlap(const OfType& type) const {
+    if (type.dtype == nullptr) return false;
+    if (type.first_misfit() != nullptr) return !type.is_quantised();
+    return std::any_of(type.tensors.begin(), type.tensors.end(), [&](const Placed& each) {
+      return each.room - std::min(each.room, each.tensor->bytes) >= alignment_;
+    });
   }
 
   // Other blocks change every tensor of the type in the same way, though padding can hide that in a small

@@ -82,6 +82,11 @@ bool starts_as_safetensors(std::string_view start) {
   return first == std::string_view::npos || start[first] == '{';
 }
 
+// As PEFT, diffusers and kohya's scripts name them: q.lora_A.weight, q.lora.up.weight, lora_unet_q.alpha.
+bool is_adapters_tensor(std::string_view name) {
+  return name.find("lora_") != std::string_view::npos || name.find("lora.") != std::string_view::npos;
+}
+
 JsonText header_text(Prefix& file, uint64_t header_bytes) {
   std::string_view text = file.first(header_bytes).substr(8);
   while (text.ends_with('\0')) text.remove_suffix(1);  // Some writers pad with these, not with spaces.
@@ -103,7 +108,7 @@ Outline scan_safetensors(Prefix& file) {
                   metadata_objects += keys.size() == 1 ? 1 : 0;
                   metadata_keys += keys.size() == 1 ? members : 0;
                 } else if (keys.size() == 1) {
-                  adapter_tensors += keys.front().find("lora") != std::string_view::npos ? 1 : 0;
+                  adapter_tensors += is_adapters_tensor(keys.front()) ? 1 : 0;
                 } else if (keys.size() == 2 && members > kMostDimensions &&
                            (keys[1] == "shape" || keys[1] == "data_offsets")) {
                   refuse_over_limit(file.name(), "dimensions", kMostDimensions);

@@ -19,9 +19,9 @@ using Warnings = std::vector<std::string>;
 // what is wrong with it as JSON, so only a file that claims to be an index is refused here.
 std::optional<Index> index_in(Prefix& file) {
   if (sniff(file) != FileKind::Json) return std::nullopt;
-  const bool claims_to_be_one =
-      is_index_name(file.name()) ||
-      file.first(std::min<uint64_t>(file.file_size(), 65536)).find("weight_map") != std::string_view::npos;
+  std::string start(file.first(std::min<uint64_t>(file.file_size(), 65536)));
+  std::erase(start, '\0');  // So that it may be UTF-16.
+  const bool claims_to_be_one = is_index_name(file.name()) || start.find("weight_map") != std::string::npos;
   Result<std::optional<Index>> index = result_of([&] { return parse_index(file); });
   if (!index && !claims_to_be_one && index.error().code() == ErrorCode::InvalidFormat) return std::nullopt;
   return or_throw(std::move(index));

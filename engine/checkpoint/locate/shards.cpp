@@ -95,7 +95,7 @@ class Comparison {
     };
     if (const auto absent = std::find_if(names.begin(), names.end(), is_absent); absent != names.end()) {
       const auto count = static_cast<size_t>(std::count_if(absent, names.end(), is_absent));
-      if (has_copies || (count == names.size() && !shard.header.tensors.empty())) {
+      if (has_copies || count == names.size()) {
         refuse(ErrorCode::InvalidFormat,
                "'{}' lacks the tensor {}, which '{}' says it holds: download the index and its shards again "
                "from one revision",

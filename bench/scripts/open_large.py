@@ -62,7 +62,11 @@ def write_shards(folder: Path) -> None:
     for shard in range(1, SHARDS + 1):
         name = f"model-{shard:05}-of-{SHARDS:05}.safetensors"
         header = {
-            f"layers.{shard}.{i}": {"dtype": "U8", "shape": [1 << 16], "data_offsets": [i << 16, (i + 1) << 16]}
+            f"layers.{shard}.{i}": {
+                "dtype": "U8",
+                "shape": [1 << 16],
+                "data_offsets": [i << 16, (i + 1) << 16],
+            }
             for i in range(24)
         }
         (folder / name).write_bytes(with_length(json.dumps(header).encode()) + b"x" * (len(header) << 16))
@@ -95,7 +99,9 @@ def main(weightlift: str, mount_command: list[str]) -> None:
         folder = Path(name).resolve()
         for label, content in past_the_limits():
             (folder / "input").write_bytes(content)
-            seconds = statistics.median(seconds_to_refuse(weightlift, folder / "input") for _ in range(ROUNDS))
+            seconds = statistics.median(
+                seconds_to_refuse(weightlift, folder / "input") for _ in range(ROUNDS)
+            )
             print(f"{label}, {len(content) / 1e6:.0f} MB: refused in {seconds:.2f} s", flush=True)
         if not mount_command:
             print("There is no mount command, so opening shards is left out.")
@@ -104,7 +110,9 @@ def main(weightlift: str, mount_command: list[str]) -> None:
         served.mkdir()
         mount.mkdir()
         write_shards(served)
-        seconds = statistics.median(seconds_to_open(weightlift, mount_command, served, mount) for _ in range(ROUNDS))
+        seconds = statistics.median(
+            seconds_to_open(weightlift, mount_command, served, mount) for _ in range(ROUNDS)
+        )
         print(f"{SHARDS} shards: opened in {seconds:.2f} s")
 
 

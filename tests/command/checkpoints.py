@@ -77,7 +77,9 @@ class CheckpointTest(CommandTest):
         folder = Path(tempfile.mkdtemp(dir=self.folder)).name
         for name in names:
             row = name.encode()
-            whole = gguf([(row, [len(row)], 24, 0)], data=row) if ".gguf" in name else safetensors(**{name: row})
+            whole = (
+                gguf([(row, [len(row)], 24, 0)], data=row) if ".gguf" in name else safetensors(**{name: row})
+            )
             self.write(f"{folder}/{name}", whole)
         for name, content in contents.items():
             self.write(f"{folder}/{name}", content)

@@ -9,7 +9,10 @@ FIRST, SECOND = "model-00001-of-00002.safetensors", "model-00002-of-00002.safete
 WHOLE = safetensors(w=b"x" * 20_000)
 HALF = WHOLE[:10_000].ljust(len(WHOLE), b"\0")  # As a downloader that takes the room first leaves it.
 NAMES = [
-    *(MODEL + suffix for suffix in (".part", ".crdownload", ".downloading", ".tmp", ".!qB", "_.gstmp", "._COPYING_")),
+    *(
+        MODEL + suffix
+        for suffix in (".part", ".crdownload", ".downloading", ".tmp", ".!qB", "_.gstmp", "._COPYING_")
+    ),
     f"{MODEL}.1f3a9c0e.partial",
     f"{MODEL}.download/{MODEL}",
     f".{MODEL}.Xy12Zq",
@@ -29,14 +32,18 @@ class Downloads(CheckpointTest):
             for beside in [], ["adapter_model.safetensors"], ["mmproj.gguf"]:
                 for content in HALF, bytes(len(WHOLE)):
                     with self.subTest(name=name, beside=beside):
-                        self.assert_unopened(self.folder_of(*beside, **{name: content}), "unfinished download")
+                        self.assert_unopened(
+                            self.folder_of(*beside, **{name: content}), "unfinished download"
+                        )
 
     def test_beside_the_model_it_is_passed_over(self):
         for name in NAMES:
             self.assert_loads(self.folder_of(MODEL, **{name: HALF}), MODEL)
         self.assert_loads(self.folder_of("q4.gguf", **{"q4.gguf.part": gguf()}), "q4.gguf")
         self.assert_loads(self.folder_of("q4.gguf", **{"q8.gguf.part": gguf()}), "q4.gguf", "q8.gguf.part")
-        self.assert_loads(self.folder_of("q4.gguf", "q8.gguf", **{"q8.gguf.aria2": b""}), "q4.gguf", "q8.gguf.aria2")
+        self.assert_loads(
+            self.folder_of("q4.gguf", "q8.gguf", **{"q8.gguf.aria2": b""}), "q4.gguf", "q8.gguf.aria2"
+        )
         notes = {"notes.tmp": b"text", f"{MODEL}.lock": b"", f"{MODEL}.index.json.part": b"{"}
         self.assert_loads(self.folder_of("adapter_model.safetensors", **notes), "adapter_model.safetensors")
 
@@ -47,7 +54,9 @@ class Downloads(CheckpointTest):
             self.assert_loads(folder, name, variant=variant)
         folder = self.folder_of(MODEL, **{"model.fp16.safetensors.part": HALF})
         self.assert_refused(1, "unfinished download", "inspect", folder, "--variant=fp16")
-        self.assert_unopened(self.folder_of("sd.vae.safetensors", **{"sd.safetensors.part": HALF}), "unfinished")
+        self.assert_unopened(
+            self.folder_of("sd.vae.safetensors", **{"sd.safetensors.part": HALF}), "unfinished"
+        )
         folder = self.folder_of("adapter_model.safetensors", **{"pytorch_model.bin.part": b"PK"})
         self.assert_unopened(folder, "pytorch_model.bin.part")
 
@@ -61,14 +70,20 @@ class Downloads(CheckpointTest):
     def test_of_one_shard(self):
         listing = {f"{MODEL}.index.json": index(**{FIRST: FIRST, "w": SECOND})}
         for files in {}, listing:
-            for download in {f"{SECOND}.part": HALF}, {f"{SECOND}.xyz": HALF}, {SECOND: HALF, f"{SECOND}.aria2": b""}:
+            for download in (
+                {f"{SECOND}.part": HALF},
+                {f"{SECOND}.xyz": HALF},
+                {SECOND: HALF, f"{SECOND}.aria2": b""},
+            ):
                 self.assert_unopened(self.folder_of(FIRST, **files, **download), "unfinished", SECOND)
         for download in f"{FIRST}.part", f"{FIRST}.xyz", ".cache/huggingface/download/x.incomplete":
             folder = self.folder_of("consolidated.safetensors", **listing, **{download: HALF})
             self.assert_unopened(folder, f"{FIRST}' is missing")
 
     def test_in_a_hubs_cache(self):
-        folder = self.folder_of("snapshots/1a/mmproj.gguf", **{"blobs/9a.incomplete": HALF, "refs/main": b"1a"})
+        folder = self.folder_of(
+            "snapshots/1a/mmproj.gguf", **{"blobs/9a.incomplete": HALF, "refs/main": b"1a"}
+        )
         for source in folder, f"{folder}/snapshots/1a":
             self.assert_unopened(source, "unfinished download", "blobs/9a.incomplete")
 

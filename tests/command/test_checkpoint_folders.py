@@ -1,4 +1,4 @@
-"""Which of a folder's files is the model. clients/reference holds the order against the libraries' own."""
+"""Which of a folder's files is the model. bindings/python/test_folders.py compares it with transformers."""
 
 import json
 import unittest
@@ -49,7 +49,9 @@ class Companions(CheckpointTest):
 
     def test_one_is_never_loaded_in_place_of_a_pickle(self):
         for model in "pytorch_model.bin", "pytorch_model-00001-of-00002.bin", "llama-7b.pth":
-            self.assert_unopened(self.folder_of(ADAPTER, **{model: PICKLE}), f"'{model}', a PyTorch pickle", ADAPTER)
+            self.assert_unopened(
+                self.folder_of(ADAPTER, **{model: PICKLE}), f"'{model}', a PyTorch pickle", ADAPTER
+            )
         folder = self.folder_of(ADAPTER, **{"model.onnx": b"\x08\x07\x12" + bytes(9)})
         self.assert_unopened(folder, "'model.onnx'", ADAPTER)
         self.assert_loads(folder, ADAPTER, variant="adapter")
@@ -57,9 +59,13 @@ class Companions(CheckpointTest):
         self.assert_unopened(self.folder_of("mmproj.gguf", "Q4_K_M/a.gguf"), "only in subfolders ('Q4_K_M/')")
 
     def test_an_adapters_own_folder_opens(self):
-        state = dict.fromkeys(["training_args.bin", "optimizer.pt", "rng_state_0.pth", "adapter_model.bin"], PICKLE)
+        state = dict.fromkeys(
+            ["training_args.bin", "optimizer.pt", "rng_state_0.pth", "adapter_model.bin"], PICKLE
+        )
         self.assert_loads(self.folder_of(ADAPTER, f"checkpoint-9/{ADAPTER}", **state), ADAPTER)
-        self.assert_loads(self.folder_of(ADAPTER, f"merged/{MODEL}", **{"adapter_config.json": b"{}"}), ADAPTER)
+        self.assert_loads(
+            self.folder_of(ADAPTER, f"merged/{MODEL}", **{"adapter_config.json": b"{}"}), ADAPTER
+        )
         self.assert_unopened(self.folder_of(**state), "adapter_model.bin' looks like", "pickle")
 
     def test_other_weights_beside_a_pickle_get_a_warning(self):
@@ -79,7 +85,9 @@ class Leftovers(CheckpointTest):
         new = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
         old = "model-00002-of-00003.safetensors"
         listing = sharded(f"{MODEL}.index.json", *new)
-        self.assert_loads(self.folder_of(*new, old, **listing), "".join(new), "'model-*-of-00003.safetensors'")
+        self.assert_loads(
+            self.folder_of(*new, old, **listing), "".join(new), "'model-*-of-00003.safetensors'"
+        )
         self.assert_loads(self.folder_of(MODEL, *new), MODEL, "'model-*-of-00002.safetensors'")
         plain = "0.safetensors", "1.safetensors"
         folder = self.folder_of(*plain, "2.safetensors", **sharded(f"{MODEL}.index.json", *plain))
@@ -100,11 +108,19 @@ class Leftovers(CheckpointTest):
             self.assert_loads(self.folder_of(MODEL, UNET, **{"config.json": config}), expected)
 
     def test_no_advice_names_one_shard(self):
-        sets = [f"model-0000{number}-of-0000{count}.safetensors" for count in (1, 2) for number in range(1, count + 1)]
+        sets = [
+            f"model-0000{number}-of-0000{count}.safetensors"
+            for count in (1, 2)
+            for number in range(1, count + 1)
+        ]
         folder = self.folder_of(*sets)
-        self.assert_unopened(folder, "2 models ('model-*-of-00001.safetensors', 'model-*-of-00002.safetensors')")
+        self.assert_unopened(
+            folder, "2 models ('model-*-of-00001.safetensors', 'model-*-of-00002.safetensors')"
+        )
         self.assert_loads(folder, "".join(sets[1:]), "another save", variant="model-*-of-00002.safetensors")
-        self.assert_unopened(self.folder_of("part1.safetensors", "part2.safetensors"), "if they are shards, get their index")
+        self.assert_unopened(
+            self.folder_of("part1.safetensors", "part2.safetensors"), "if they are shards, get their index"
+        )
 
 
 class Variants(CheckpointTest):
@@ -129,7 +145,9 @@ class Variants(CheckpointTest):
         self.assert_loads(folder, "Q8_0/g.gguf", variant="Q8_0")
         self.assert_loads(folder, "g-IQ1_S/g.gguf", variant="IQ1_S")
         self.assertEqual(self.json_of("inspect", folder, "--variant=F16")["tensors"][0]["name"], "g-F16.gguf")
-        self.assert_refused(1, "no variant 'Q4_K': it holds 'consolidated", "inspect", folder, "--variant=Q4_K")
+        self.assert_refused(
+            1, "no variant 'Q4_K': it holds 'consolidated", "inspect", folder, "--variant=Q4_K"
+        )
         self.assert_refused(1, "3 models", "inspect", folder, "--variant=g")
 
     def test_only_a_folder_has_them(self):
@@ -162,7 +180,11 @@ class Nested(CheckpointTest):
         self.assert_refused(1, "the source itself", "load", folder, "--output", f"{folder}/{listing}")
 
     def test_a_pipeline_lists_its_components(self):
-        root = {"model_index.json": b"{}", "text_encoder/pytorch_model.bin": PICKLE, "scheduler/config.json": b"{}"}
+        root = {
+            "model_index.json": b"{}",
+            "text_encoder/pytorch_model.bin": PICKLE,
+            "scheduler/config.json": b"{}",
+        }
         components = f"unet/{UNET}", f"vae/{UNET}"
         listed = "('text_encoder/', 'unet/', 'vae/')"
         for beside in [], ["offset-lora.safetensors"], ["flux.safetensors", "ae.safetensors"]:

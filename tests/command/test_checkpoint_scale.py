@@ -5,7 +5,16 @@ import resource
 import struct
 import unittest
 
-from checkpoints import CheckpointTest, gguf, gguf_key, gguf_part, gguf_string, index, safetensors, safetensors_from
+from checkpoints import (
+    CheckpointTest,
+    gguf,
+    gguf_key,
+    gguf_part,
+    gguf_string,
+    index,
+    safetensors,
+    safetensors_from,
+)
 
 SANITIZED = "-fsanitize" in os.environ["WEIGHTLIFT_FLAGS"]
 
@@ -35,8 +44,12 @@ class Descriptors(CheckpointTest):
         self.write("s/model.safetensors.index.json", index(**homes))
         for source in "g", "s":
             for limit in 1024, 64:
-                result = self.succeeds("load", source, "--output=out", **with_soft_limit(resource.RLIMIT_NOFILE, limit))
-                self.assertEqual((result.stderr, (self.folder / "out").read_bytes()), (b"", self.content[: 32 * count]))
+                result = self.succeeds(
+                    "load", source, "--output=out", **with_soft_limit(resource.RLIMIT_NOFILE, limit)
+                )
+                self.assertEqual(
+                    (result.stderr, (self.folder / "out").read_bytes()), (b"", self.content[: 32 * count])
+                )
 
     def test_the_first_fault_is_named_whichever_thread_finds_one(self):
         names = [f"model-{number:03}-of-100.safetensors" for number in range(1, 101)]
@@ -55,7 +68,10 @@ class Limits(CheckpointTest):
         listing = b'{"weight_map":' + members(2_000_001, b'"s"', b"layers.") + b"}"
         for words, content in (
             ("2000000 tensors", safetensors_from(tensors)),
-            ("4000000 metadata values", safetensors_from(b'{"__metadata__":' + members(4_000_001, b'""') + b"}")),
+            (
+                "4000000 metadata values",
+                safetensors_from(b'{"__metadata__":' + members(4_000_001, b'""') + b"}"),
+            ),
             ("64 dimensions", safetensors_from(b'{"t":{"shape":[' + b"1," * 49_000_000 + b"1]}}")),
             ("64 levels", safetensors_from(b'{"t":' + b"[" * 99_000_000)),
             ("2000000 tensors", listing),
@@ -71,8 +87,14 @@ class Limits(CheckpointTest):
 
     def test_gguf(self):
         for words, content in (
-            ("16000000 metadata values", gguf(keys=[array(b"%d" % key, 0, 3_900_000, b"x") for key in range(5)])),
-            ("16000000 metadata values", gguf(keys=[array(b"a", 9, 15_000_000, struct.pack("<IQ", 0, 1) + b"x")])),
+            (
+                "16000000 metadata values",
+                gguf(keys=[array(b"%d" % key, 0, 3_900_000, b"x") for key in range(5)]),
+            ),
+            (
+                "16000000 metadata values",
+                gguf(keys=[array(b"a", 9, 15_000_000, struct.pack("<IQ", 0, 1) + b"x")]),
+            ),
             ("268435456 bytes", gguf(keys=[array(b"a", 8, 2_500_000, gguf_string(bytes(100)))])),
         ):
             with self.subTest(words):

@@ -81,7 +81,9 @@ class Indexes(CheckpointTest):
             self.assert_unopened("m", f"{SECOND}' lacks the tensor", "one revision")
 
     def test_an_index_none_of_whose_shards_exists(self):
-        stale = {"model.safetensors.index.json": index(a="model-1-of-3.safetensors", b="model-2-of-3.safetensors")}
+        stale = {
+            "model.safetensors.index.json": index(a="model-1-of-3.safetensors", b="model-2-of-3.safetensors")
+        }
         for names in [FIRST, SECOND], ["model.safetensors"]:
             folder = self.folder_of(*names, **stale)
             for source in folder, f"{folder}/model.safetensors.index.json":
@@ -90,12 +92,18 @@ class Indexes(CheckpointTest):
             folder = self.folder_of(name, **stale)
             self.assert_loads(folder, name, "None of the shards")
             self.assert_unopened(f"{folder}/model.safetensors.index.json", "1-of-3.safetensors' is missing")
-        renamed = self.folder_of(**stale, **{"x.safetensors": safetensors(a=b"1"), "y.safetensors": safetensors(b=b"2")})
+        renamed = self.folder_of(
+            **stale, **{"x.safetensors": safetensors(a=b"1"), "y.safetensors": safetensors(b=b"2")}
+        )
         self.assert_loads(renamed, b"12", "the files that hold its tensors")
 
         # Each of these could be just a part of the model.
         self.assert_unopened(self.folder_of(SECOND, **stale), f"{FIRST}' is missing")
-        for others in {}, {"x.safetensors": safetensors(a=b"1")}, {"adapter_model.safetensors": safetensors()}:
+        for others in (
+            {},
+            {"x.safetensors": safetensors(a=b"1")},
+            {"adapter_model.safetensors": safetensors()},
+        ):
             self.assert_unopened(self.folder_of(**stale, **others), "1-of-3.safetensors' is missing")
 
     def test_a_missing_shard_is_an_error_whatever_lies_beside_it(self):
@@ -121,7 +129,9 @@ class Indexes(CheckpointTest):
         self.assert_unopened(INDEX, "not UTF-8 at line 2, column 4")
 
     def test_any_valid_json_may_surround_the_map(self):
-        other = '[{}, [], [[-0.5e+3, 1E9, 0]], true, false, null, "\\"\\\\\\/\\b\\f\\n\\r\\t\\u00e9", {"": {}}]'
+        other = (
+            '[{}, [], [[-0.5e+3, 1E9, 0]], true, false, null, "\\"\\\\\\/\\b\\f\\n\\r\\t\\u00e9", {"": {}}]'
+        )
         text = (self.folder / INDEX).read_text().replace('"total_size": 1', f'"x"\t: {other}')
         self.write(INDEX, text.encode())
         self.assert_loads("m", b"122333")

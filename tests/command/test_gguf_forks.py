@@ -43,7 +43,11 @@ class Forks(CheckpointTest):
     def test_a_known_number_with_other_blocks(self):
         for tensors, dtypes, name in (
             ([([128, 64], Q2_0, 64 * 34), NORM], ["TYPE_42", "F32"], "Q2_0"),
-            ([([128, 64], Q2_0, 64 * 34), NORM, ([128, 32], Q2_0, 32 * 34)], ["TYPE_42", "F32", "TYPE_42"], "Q2_0"),
+            (
+                [([128, 64], Q2_0, 64 * 34), NORM, ([128, 32], Q2_0, 32 * 34)],
+                ["TYPE_42", "F32", "TYPE_42"],
+                "Q2_0",
+            ),
             ([([3200], Q8_1, 4000), ([32, 16], Q4_0, 288)], ["TYPE_9", "Q4_0"], "Q8_1"),
             ([([32], Q8_1, 64), ([3200], Q8_1, 4000), NORM], ["TYPE_9", "TYPE_9", "F32"], "Q8_1"),
             ([NORM, ([96, 16], Q1_0, 288)], ["F32", "TYPE_41"], "Q1_0"),
@@ -54,13 +58,17 @@ class Forks(CheckpointTest):
 
     def test_offsets_that_leave_it_open(self):
         right, small, large = (([32, 64], Q4_0, 64 * size) for size in (18, 17, 19))
-        self.assert_refused_without_blame([right, small, NORM], "'t1' takes up 1088 bytes, and its shape of Q4_0 needs 1152")
+        self.assert_refused_without_blame(
+            [right, small, NORM], "'t1' takes up 1088 bytes, and its shape of Q4_0 needs 1152"
+        )
         self.assert_refused_without_blame([small, large, NORM], "takes up 1088 bytes")
         self.assert_refused_without_blame([large, ([8], F32, 4096), NORM], "takes up 1216 bytes")
         self.assert_refused_without_blame([small, ([8], F32, 96)], "takes up 1088 bytes")
         self.assert_refused_without_blame([([16, 2], Q4_0, 32), ([8], F32, 64), NORM], "whole Q4_0 blocks")
         self.assert_refused_without_blame([NORM, small], "finish the download; if it is whole")
-        self.assert_unopened(self.write("cut.gguf", self.packed(right, right)[:-64]), "cut short, with 64 bytes")
+        self.assert_unopened(
+            self.write("cut.gguf", self.packed(right, right)[:-64]), "cut short, with 64 bytes"
+        )
 
     def test_bytes_after_a_quantised_tensor_leave_its_type_alone(self):
         source = self.write("model.gguf", self.packed(([1024, 256], Q4_0, 8192 * 18)) + bytes(512))

@@ -1,9 +1,11 @@
 /* A C99 program that uses every name of the C API. Never edit it, but to add. */
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <weightlift/c.h>
@@ -276,6 +278,18 @@ static void tensors(weightlift_engine* engine, const weightlift_checkpoint* mode
   weightlift_tensor_stream_destroy(stream);
 }
 
+static void variants(void) {
+  weightlift_checkpoint* models[2];
+  EXPECT(mkdir("compatibility-c", 0700) == 0 || errno == EEXIST);
+  EXPECT(symlink("../" PATH, "compatibility-c/model.fp16.safetensors") == 0 || errno == EEXIST);
+  REFUSED(weightlift_checkpoint_open_variant("compatibility-c", "bf16", &models[0]));
+  OK(weightlift_checkpoint_open_variant("compatibility-c", "fp16", &models[0]));
+  OK(weightlift_checkpoint_open_variant(PATH, NULL, &models[1]));
+  EXPECT(weightlift_checkpoint_tensor_count(models[0]) == weightlift_checkpoint_tensor_count(models[1]));
+  for (int i = 0; i < 2; ++i) weightlift_checkpoint_destroy(models[i]);
+  EXPECT(unlink("compatibility-c/model.fp16.safetensors") == 0 && rmdir("compatibility-c") == 0);
+}
+
 int main(void) {
   FILE* out = fopen(PATH, "wb");
   EXPECT(out != NULL && fwrite(kModel, 1, kSize, out) == kSize && fclose(out) == 0);
@@ -300,6 +314,7 @@ int main(void) {
   whole_files(engine, file);
   explanations(engine, file);
   describes(models[0]);
+  variants();
   tensors(engine, models[1]);
   for (int i = 0; i < 2; ++i) weightlift_checkpoint_destroy(models[i]);
   weightlift_file_destroy(file);

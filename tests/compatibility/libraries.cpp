@@ -1,5 +1,6 @@
 // A backend's program that uses every name of the libraries around the core. Never edit it, but to add.
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <weightlift/checkpoint.h>
@@ -127,6 +128,21 @@ void names_devices() {
 #endif
 }
 
+void picks_variants(Engine& engine) {
+  const std::string header = R"({"w":{"dtype":"U8","shape":[8],"data_offsets":[0,8]}})";
+  const char* path = "compatibility-variants/model.fp16.safetensors";
+  mkdir("compatibility-variants", 0700);
+  write_file(path, u64(static_cast<char>(header.size())) + header + "abcdefgh");
+  EXPECT(value(Checkpoint::open_variant("compatibility-variants", "fp16")).find("w") != nullptr);
+  EXPECT(is(Checkpoint::open_variant("compatibility-variants", "bf16"), ErrorCode::NotFound));
+
+  std::string picked(4, ' ');
+  Read read{value(File::open_among_many(path)), 8 + header.size(), 1, {picked.data(), 4}, {2, 2}};
+  read.outer_repeats.emplace_back(2, 5);
+  EXPECT(value(engine.submit({read})).wait() && picked == "acfh");
+  EXPECT(unlink(path) == 0 && rmdir("compatibility-variants") == 0);
+}
+
 }  // namespace
 
 int main() {
@@ -134,6 +150,7 @@ int main() {
   loads_tensors(engine, describes());
   has_typed_metadata();
   verifies(engine);
+  picks_variants(engine);
   reads_profiles();
   names_devices();
   return unlink(kPath);

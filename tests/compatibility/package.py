@@ -74,9 +74,30 @@ def ranks(path):
     dist.destroy_process_group()
 
 
+def variants(path):
+    folder = path.parent
+    (folder / "model.fp16.safetensors").write_bytes(MODEL[:-1] + b"\x09")
+    model = torch.nn.Module()
+    model.register_buffer("w", torch.zeros(2, 3, dtype=torch.uint8))
+    weightlift.torch.load_model(model, folder, variant="fp16")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    for loaded in (
+        model.state_dict(),
+        weightlift.safe_open(folder, "pt", variant="fp16").get_tensors(),
+        weightlift.torch.load_file(folder, variant="fp16"),
+        weightlift.numpy.load_file(folder, variant="fp16"),
+        dict(weightlift.iter_tensors(folder, variant="fp16")),
+        weightlift.distributed.load_file(folder, variant="fp16"),
+    ):
+        assert loaded["w"].tolist() == [[0, 1, 2], [3, 4, 9]]
+    dist.destroy_process_group()
+    assert weightlift.numpy.load_file(folder, variant=None)["w"].tolist() == VALUES
+
+
 assert "." in weightlift.__version__
 with tempfile.TemporaryDirectory() as folder:
     saved = Path(folder, "model.safetensors")
     saved.write_bytes(MODEL)
     for use in handles, whole_files, raw_bytes, ranks:
         use(saved)
+    variants(saved)

@@ -1,5 +1,7 @@
 #include "checkpoint/locate/index.h"
 
+#include <simdjson.h>
+
 #include "checks.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -8,6 +10,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   Prefix file("fuzzed", as_string(data, size));
   const auto index = result_of([&] { return parse_index(file).value_or(Index()); });
   require(index || index.error().code() == weightlift::ErrorCode::InvalidFormat);
+  // The scanner must take whatever the parser does, or a sound index would be refused.
+  simdjson::dom::parser parser;
+  if (!index &&
+      std::string_view(index.error().message()).find("complete JSON object") != std::string_view::npos)
+    require(!parser.parse(data, size).is_object());
   for (const auto& [path, names] : index ? *index : Index()) {
     require(!path.empty() && path[0] != '/' && ("/" + path + "/").find("/../") == std::string::npos &&
             !names.empty());

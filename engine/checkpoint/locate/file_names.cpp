@@ -23,11 +23,6 @@ std::string in_lower_case(std::string_view text) {
   return lower;
 }
 
-bool ends_with_any(std::string_view name, std::initializer_list<std::string_view> endings) {
-  return std::any_of(endings.begin(), endings.end(),
-                     [&](std::string_view end) { return name.ends_with(end); });
-}
-
 std::string without_numbering(const std::string& name) {
   std::optional<NumberedName> numbered = NumberedName::from(name);
   if (!numbered) return name;
@@ -98,6 +93,11 @@ bool differ_only_in_numbers(std::string_view a, std::string_view b) {
     return rest;
   };
   return without_digits(a) == without_digits(b);
+}
+
+bool ends_with_any(std::string_view name, std::initializer_list<std::string_view> endings) {
+  return std::any_of(endings.begin(), endings.end(),
+                     [&](std::string_view end) { return name.ends_with(end); });
 }
 
 bool is_pickle_name(std::string_view name) { return ends_with_any(name, {".bin", ".pt", ".pth", ".ckpt"}); }

@@ -3,6 +3,7 @@
 // What the name of a file says about it. See also is_shard_name(), is_index_name() and downloads.h.
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -47,6 +48,8 @@ bool is_companion_stem(std::string_view stem);
 
 // Whether two names differ only in their numbers, as those of shards do.
 bool differ_only_in_numbers(std::string_view a, std::string_view b);
+
+bool ends_with_any(std::string_view name, std::initializer_list<std::string_view> endings);
 
 // Whether it is that of weights in a format that we don't read.
 bool is_pickle_name(std::string_view name);

@@ -4,16 +4,24 @@
 #include "checkpoint/locate/file_names.h"
 
 namespace weightlift::detail::checkpoint {
+namespace {
+
+// Asking whether a name is a folder's takes a round trip for a link, and on some mounts for any name.
+bool is_surely_a_file(const std::string& name) {
+  return ends_with_any(name, {".json", ".md", ".txt", ".py", ".jinja", ".yaml", ".png", ".jpg",
+                              ".gitattributes", "tokenizer.model", "LICENSE", "NOTICE"}) ||
+         ((is_shard_name(name) || is_pickle_name(name)) && NumberedName::from(name));
+}
+
+}  // namespace
 
 std::error_code Folder::list() {
   std::error_code error;
   for (std::filesystem::directory_iterator entry(path_.empty() ? "." : path_, error);
        !error && entry != std::filesystem::directory_iterator(); entry.increment(error)) {
     std::string name = entry->path().filename();
-    // For a link, and on some mounts for any name, asking is a round trip.
-    const bool is_surely_file = name.ends_with(".json") || (is_shard_name(name) && NumberedName::from(name));
     std::error_code ignored;
-    (!is_surely_file && entry->is_directory(ignored) ? subfolders_ : files_).insert(std::move(name));
+    (!is_surely_a_file(name) && entry->is_directory(ignored) ? subfolders_ : files_).insert(std::move(name));
   }
   if (error) *this = Folder(path_);
   is_listed_ = !error;

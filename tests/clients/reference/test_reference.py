@@ -51,6 +51,9 @@ class Reference(CommandTest):
             with self.subTest(model):
                 path = Path(self.download(model)).absolute()
                 self.assertEqual(self.by_weightlift(path.parent), by_safetensors(path))
+                self.assertEqual(
+                    self.by_weightlift(path.parents[2]), by_safetensors(path)
+                )  # models--org--name
                 with safetensors.safe_open(path, "numpy") as theirs:
                     self.assertEqual(self.json_of("inspect", path)["metadata"], theirs.metadata() or {})
                 self.succeeds("load", path, "--sha256", digest(path.read_bytes()))
@@ -105,12 +108,33 @@ class Reference(CommandTest):
         def add_tensors(writer):
             random = np.random.default_rng(1)
             for kind, (_, block_bytes) in gguf.GGML_QUANT_SIZES.items():
-                if kind != Quant.Q8_1:  # The package gives it 40 bytes and ggml 36, so it is refused.
+                if (
+                    kind != Quant.Q8_1
+                ):  # The package gives it 40 bytes and ggml 36, so it has a test of its own.
                     data = random.integers(0, 256, (2, 3, 5 * block_bytes), np.uint8)
                     writer.add_tensor(kind.name, data, raw_dtype=kind)
 
         (path,) = self.write_gguf(add_tensors)
         self.assertEqual(self.by_weightlift(path), by_gguf(path))
+
+    def test_the_packages_own_q8_1_loads_as_bytes(self):
+        data = np.random.default_rng(1).integers(
+            0, 256, (8, 4 * gguf.GGML_QUANT_SIZES[Quant.Q8_1][1]), np.uint8
+        )
+
+        def add_tensors(writer):
+            writer.add_tensor("q", data, raw_dtype=Quant.Q8_1)
+            writer.add_tensor("norm", np.ones(8, np.float32))
+
+        (path,) = self.write_gguf(add_tensors)
+        result = self.succeeds("load", path, "--tensors=q", "--output=-")
+        self.assertEqual(result.stdout, data.tobytes())
+        self.assertIn(b"TYPE_9", result.stderr)
+
+    def test_numpys_own_files_are_named(self):
+        for save, name in (np.save, "a.npy"), (np.savez, "b.npz"), (np.savez_compressed, "c.npz"):
+            save(self.folder / name, np.arange(100))
+            self.assert_refused(1, f"({name[1:]})", "inspect", name)
 
 
 if __name__ == "__main__":

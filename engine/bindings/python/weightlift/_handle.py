@@ -21,7 +21,13 @@ class safe_open:
     __module__ = "weightlift"
 
     def __init__(
-        self, filename: Source, framework: str, device: Any = "cpu", *, backend: str = "mmap", variant: str | None = None
+        self,
+        filename: Source,
+        framework: str,
+        device: Any = "cpu",
+        *,
+        backend: str = "mmap",
+        variant: str | None = None,
     ) -> None:
         if backend not in ("mmap", "pread"):
             raise SafetensorError(

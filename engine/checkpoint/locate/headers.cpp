@@ -22,6 +22,7 @@ uint64_t soft_limit(int resource) {
 
 // With the caller's. Each needs a few descriptors, and address space for a stack, a heap and a header.
 size_t scanning_threads(size_t shards) {
+  if (shards < 2) return 1;
   return static_cast<size_t>(std::min<uint64_t>(
       {shards, kMostScanningThreads, soft_limit(RLIMIT_NOFILE) / 32, soft_limit(RLIMIT_AS) / (512 << 20)}));
 }

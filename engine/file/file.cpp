@@ -21,6 +21,10 @@ Result<File> whole(const Result<std::shared_ptr<OpenFile>>& file) {
   return detail::Access::make<File>(*file, uint64_t{0}, (*file)->size);
 }
 
+Error path_holds_nul() {
+  return {ErrorCode::InvalidArgument, "the path holds a NUL byte: pass it without its terminator"};
+}
+
 // The N of "fd:///N", or -1. Strict, because a misread number would close someone else's descriptor.
 int parse_descriptor_uri(std::string_view uri) {
   constexpr std::string_view kPrefix = "fd:///";
@@ -38,18 +42,13 @@ File::File(std::shared_ptr<OpenFile> file, uint64_t base, uint64_t size) noexcep
     : file_(std::move(file)), base_(base), size_(size) {}
 
 Result<File> File::open(std::string_view path) noexcept {
-  if (path.find('\0') != std::string_view::npos) {
-    return Error(ErrorCode::InvalidArgument, "the path holds a NUL byte: pass it without its terminator");
-  }
+  if (path.find('\0') != std::string_view::npos) return path_holds_nul();
   return without_throwing([&] { return whole(OpenFile::from_path(std::string(path))); });
 }
 
 Result<File> File::open_among_many(std::string_view path) noexcept {
-  return without_throwing([&] {
-    Result<File> file = open(path);
-    if (file) detail::park_if_short(*file->file_);
-    return file;
-  });
+  if (path.find('\0') != std::string_view::npos) return path_holds_nul();
+  return without_throwing([&] { return whole(detail::open_or_park(std::string(path))); });
 }
 
 Result<File> File::adopt(UniqueFd fd, const AdoptOptions& options) noexcept {

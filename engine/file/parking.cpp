@@ -25,6 +25,8 @@ uint64_t descriptor_limit() {
   return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }
 
+bool are_nearly_out(int fd) { return static_cast<uint64_t>(fd) + kFewDescriptors >= descriptor_limit(); }
+
 // The leases that are kept for the next read. Each call returns what it pushes out, so that no descriptor is
 // closed under the lock: that can wait for a daemon.
 class RecentLeases {
@@ -34,7 +36,9 @@ class RecentLeases {
   std::shared_ptr<OpenFile> find(const OpenFile& parked) {
     const std::lock_guard lock(lock_);
     for (const Entry& entry : entries_) {
-      if (entry.parked == &parked) return entry.lease;
+      // A forked child may find an entry that one of its parent's threads had half written.
+      if (entry.parked == &parked && entry.lease && entry.lease->version == parked.version)
+        return entry.lease;
     }
     return nullptr;
   }
@@ -89,22 +93,19 @@ Lease open_again(const OpenFile& parked) {
   Result<std::shared_ptr<OpenFile>> opened =
       without_throwing([&] { return OpenFile::from_path(parked.parked_at); });
   if (!opened) return {nullptr, opened.error().system_errno() != 0 ? opened.error().system_errno() : EIO};
-  const OpenFile& file = **opened;
+  OpenFile& file = **opened;
+  // A FUSE daemon may number an inode anew once the kernel has dropped it from its cache.
+  if (parked.storage.is_fuse) file.version.inode = parked.version.inode;
   if (file.version != parked.version) return {nullptr, ESTALE};
   if (parked.own.direct >= 0 && file.own.direct < 0)
     return {nullptr, file.direct_open_error != 0 ? file.direct_open_error : EINVAL};
   return {std::move(*opened)};
 }
 
-}  // namespace
-
-bool are_descriptors_short(int fd) { return static_cast<uint64_t>(fd) >= descriptor_limit() / 4 * 3; }
-
 void park_if_short(OpenFile& file) {
   const int fd = file.own.buffered;
-  const bool nearly_out = static_cast<uint64_t>(fd) + kFewDescriptors >= descriptor_limit();
   std::string path = file.name;
-  if (are_descriptors_short(fd) && (nearly_out || unparked_files.load() >= kFewFiles)) {
+  if (are_descriptors_short(fd) && (are_nearly_out(fd) || unparked_files.load() >= kFewFiles)) {
     // The process may change its working folder.
     const std::unique_ptr<char, void (*)(void*)> folder(path.starts_with('/') ? nullptr : getcwd(nullptr, 0),
                                                         std::free);
@@ -113,6 +114,21 @@ void park_if_short(OpenFile& file) {
   }
   file.counts_as_unparked = true;
   ++unparked_files;
+}
+
+}  // namespace
+
+bool are_descriptors_short(int fd) { return static_cast<uint64_t>(fd) >= descriptor_limit() / 4 * 3; }
+
+Result<std::shared_ptr<OpenFile>> open_or_park(const std::string& path) {
+  for (uint32_t attempts = 1;; ++attempts) {
+    Result<std::shared_ptr<OpenFile>> file = OpenFile::from_path(path);
+    if (file) park_if_short(**file);
+    if (file || !is_out_of_descriptors(file.error().system_errno()) || attempts == kMostAttempts) return file;
+    // Other threads may be opening or reading shards, and will soon close them.
+    close_recent_leases(nullptr);
+    if (attempts > kQuickAttempts) std::this_thread::sleep_for(kPause);
+  }
 }
 
 void forget_parking(const OpenFile& file) {
@@ -124,7 +140,8 @@ Lease try_lease(const OpenFile& parked) noexcept {
   Lease lease{recent.leases.find(parked)};
   if (!lease.file) {
     lease = open_again(parked);
-    if (is_out_of_descriptors(lease.error)) close_recent_leases(nullptr);
+    if (lease.file ? are_nearly_out(lease.file->own.buffered) : is_out_of_descriptors(lease.error))
+      close_recent_leases(nullptr);
     if (!lease.file) return lease;
     // Each has two descriptors, so they take an eighth of the quarter that is left.
     recent.leases.keep(parked, lease.file,

@@ -19,9 +19,9 @@ inline constexpr Descriptors kParkedDescriptors{.direct = INT_MAX - 1, .buffered
 // The kernel always gives out the lowest free number.
 bool are_descriptors_short(int fd);
 
-// Parks a file that has just been opened by its path, if descriptors are short. Call it before the file is
-// shared, and forget_parking() when it is destroyed.
-void park_if_short(OpenFile& file);
+// Opens a file, and parks it if descriptors are short. It waits a while for one if there is none.
+Result<std::shared_ptr<OpenFile>> open_or_park(const std::string& path);
+// For the destructor of any file.
 void forget_parking(const OpenFile& file);
 
 struct Lease {

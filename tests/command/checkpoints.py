@@ -92,8 +92,8 @@ class CheckpointTest(CommandTest):
         self.assertEqual(result.stdout, expected.encode() if isinstance(expected, str) else expected)
         given = [line for line in result.stderr.decode().splitlines() if "warning" in line]
         self.assertEqual(len(given), len(warnings), given)
-        for line, words in zip(given, warnings):
-            self.assertIn(words, line)
+        for number, words in enumerate(warnings):
+            self.assertIn(words, given[number])
 
     def tensor_bytes(self, source, *options):
         return self.succeeds("load", source, *(options or ["--tensors", "*"]), "--output", "-").stdout

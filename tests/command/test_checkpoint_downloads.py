@@ -60,6 +60,22 @@ class Downloads(CheckpointTest):
         folder = self.folder_of("adapter_model.safetensors", **{"pytorch_model.bin.part": b"PK"})
         self.assert_unopened(folder, "pytorch_model.bin.part")
 
+    def test_a_small_file_that_has_finished_first_does_not_stand_in_for_it(self):
+        for small, download in (
+            ("clip_l.safetensors", {"flux.safetensors.part": HALF}),
+            ("ae.safetensors", {"flux.safetensors.part": b""}),
+            ("clip_l.safetensors", {"flux.safetensors": b"", "flux.safetensors.aria2": b""}),
+            ("draft-model.gguf", {"Model-Q4_K_M.gguf.part": HALF}),
+            ("head.safetensors", {".cache/huggingface/download/x.incomplete": HALF}),
+        ):
+            self.assert_unopened(self.folder_of(small, **download), "unfinished download")
+        self.assert_loads(
+            self.folder_of("M-Q2_K.gguf", **{"M-Q8_0.gguf.part": HALF}), "M-Q2_K.gguf", "passed over"
+        )
+        stale = {".cache/huggingface/download/x.incomplete": b"", "adapter_config.json": b"{}"}
+        for name in "adapter_model.safetensors", "model.fp16.safetensors":
+            self.assert_loads(self.folder_of(name, **stale), name, "passed over")
+
     def test_a_control_file_gives_it_away(self):
         for suffix in ".aria2", ".st", ".lftp-pget-status":
             folder = self.folder_of("adapter_model.safetensors", **{MODEL: HALF, MODEL + suffix: b"\0\1"})
@@ -96,7 +112,8 @@ class Downloads(CheckpointTest):
             file.seek(len(WHOLE) - 1000)
             file.write(WHOLE[-1000:])
         self.assert_unopened(f"{MODEL}.part", "unfinished download")
-        self.assert_loads(self.write(MODEL, HALF), HALF[-20_000:])
+        for name in MODEL, f"{MODEL}.bak", "ckpt.tmp":
+            self.assert_loads(self.write(name, HALF), HALF[-20_000:])
 
 
 if __name__ == "__main__":

@@ -68,6 +68,15 @@ class Companions(CheckpointTest):
         )
         self.assert_unopened(self.folder_of(**state), "adapter_model.bin' looks like", "pickle")
 
+    def test_what_a_trainer_saves_beside_an_adapter_is_not_the_model(self):
+        config, lora = {"adapter_config.json": b"{}"}, "pytorch_lora_weights.safetensors"
+        self.assert_loads(self.folder_of(ADAPTER, "value_head.safetensors", **config), ADAPTER)
+        self.assert_loads(self.folder_of(lora, f"checkpoint-500/{MODEL}"), lora)
+        self.assert_unopened(self.folder_of(ADAPTER, "head.safetensors", **config), "2 models")
+        self.assert_unopened(
+            self.folder_of("out_emb.safetensors", **{lora: safetensors(a=bytes(999))}), "2 models"
+        )
+
     def test_other_weights_beside_a_pickle_get_a_warning(self):
         folder = self.folder_of("head.safetensors", **{"pytorch_model.bin": PICKLE})
         self.assert_loads(folder, "head.safetensors", "the pickle 'pytorch_model.bin'")
@@ -140,8 +149,8 @@ class Variants(CheckpointTest):
         names = ["g-Q4_K_M.gguf", "g-F16.gguf", "g-BF16.gguf", "mmproj-F16.gguf", "consolidated.safetensors"]
         folder = self.folder_of(*names, "Q8_0/g.gguf", "g-IQ1_S/g.gguf")
         self.assert_unopened(folder, "4 models", "name one of them as the variant")
-        for variant, expected in zip(["q4_k_m", "F16", "g-BF16.gguf", "mmproj", "consolidated"], names):
-            self.assert_loads(folder, expected, variant=variant)
+        for number, variant in enumerate(["q4_k_m", "F16", "g-BF16.gguf", "mmproj", "consolidated"]):
+            self.assert_loads(folder, names[number], variant=variant)
         self.assert_loads(folder, "Q8_0/g.gguf", variant="Q8_0")
         self.assert_loads(folder, "g-IQ1_S/g.gguf", variant="IQ1_S")
         self.assertEqual(self.json_of("inspect", folder, "--variant=F16")["tensors"][0]["name"], "g-F16.gguf")
@@ -149,6 +158,19 @@ class Variants(CheckpointTest):
             1, "no variant 'Q4_K': it holds 'consolidated", "inspect", folder, "--variant=Q4_K"
         )
         self.assert_refused(1, "3 models", "inspect", folder, "--variant=g")
+
+    def test_a_word_that_only_a_companion_has_is_no_variant(self):
+        self.assert_refused(
+            1, "no variant 'F16'", "inspect", self.folder_of("g-Q4.gguf", "mmproj-F16.gguf"), "--variant=F16"
+        )
+        self.assert_loads(self.folder_of("g-F16/g.gguf", "mmproj-F16.gguf"), "g-F16/g.gguf", variant="F16")
+        half = "adapter_model.fp16.safetensors"
+        self.assert_loads(
+            self.folder_of(ADAPTER, half, **{"adapter_config.json": b"{}"}), half, variant="fp16"
+        )
+
+    def test_a_version_is_no_variant(self):
+        self.assert_unopened(self.folder_of("flux-v1.safetensors", "flux-v1.5.safetensors"), "2 models")
 
     def test_only_a_folder_has_them(self):
         folder = self.folder_of(MODEL)
@@ -187,7 +209,12 @@ class Nested(CheckpointTest):
         }
         components = f"unet/{UNET}", f"vae/{UNET}"
         listed = "('text_encoder/', 'unet/', 'vae/')"
-        for beside in [], ["offset-lora.safetensors"], ["flux.safetensors", "ae.safetensors"]:
+        for beside in (
+            [],
+            ["offset-lora.safetensors"],
+            ["sd.safetensors", "lora.safetensors"],
+            ["flux.safetensors", "ae.safetensors"],
+        ):
             folder = self.folder_of(*components, *beside, **root)
             self.assert_unopened(folder, "is a diffusers pipeline", listed)
         self.assert_refused(1, listed, "inspect", folder, "--variant=fp16")

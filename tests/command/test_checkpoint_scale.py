@@ -51,6 +51,15 @@ class Descriptors(CheckpointTest):
                     (result.stderr, (self.folder / "out").read_bytes()), (b"", self.content[: 32 * count])
                 )
 
+    def test_a_process_that_has_few_descriptors_left(self):
+        names = [f"model-{number:02}-of-60.safetensors" for number in range(1, 61)]
+        folder = self.folder_of(*names)
+        held = [self.descriptor(self.model) for _ in range(900)]
+        limit = with_soft_limit(resource.RLIMIT_NOFILE, len(held) + 24)
+        for _ in range(5):
+            self.succeeds("load", folder, "--output=out", pass_fds=held, **limit)
+            self.assertEqual((self.folder / "out").read_text(), "".join(names))
+
     def test_the_first_fault_is_named_whichever_thread_finds_one(self):
         names = [f"model-{number:03}-of-100.safetensors" for number in range(1, 101)]
         folder = self.folder_of(*names[:40], **dict.fromkeys(names[40:], b"<html>"))

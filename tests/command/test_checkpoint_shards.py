@@ -103,6 +103,7 @@ class Indexes(CheckpointTest):
             {},
             {"x.safetensors": safetensors(a=b"1")},
             {"adapter_model.safetensors": safetensors()},
+            {"model.vision.safetensors": safetensors(v=b"1")},
         ):
             self.assert_unopened(self.folder_of(**stale, **others), "1-of-3.safetensors' is missing")
 

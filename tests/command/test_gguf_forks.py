@@ -61,6 +61,7 @@ class Forks(CheckpointTest):
         self.assert_refused_without_blame(
             [right, small, NORM], "'t1' takes up 1088 bytes, and its shape of Q4_0 needs 1152"
         )
+        self.assert_refused_without_blame([([32, 64], Q4_0, 4096), right], "takes up 4096 bytes")
         self.assert_refused_without_blame([small, large, NORM], "takes up 1088 bytes")
         self.assert_refused_without_blame([large, ([8], F32, 4096), NORM], "takes up 1216 bytes")
         self.assert_refused_without_blame([small, ([8], F32, 96)], "takes up 1088 bytes")
@@ -71,8 +72,10 @@ class Forks(CheckpointTest):
         )
 
     def test_bytes_after_a_quantised_tensor_leave_its_type_alone(self):
-        source = self.write("model.gguf", self.packed(([1024, 256], Q4_0, 8192 * 18)) + bytes(512))
-        self.assert_loads(source, self.content[: 8192 * 18], "512 extra bytes")
+        large = [1024, 256], Q4_0, 8192 * 18
+        for count, extra in (1, 512), (1, 1024), (2, 8192):
+            source = self.write("model.gguf", self.packed(*[large] * count) + bytes(extra))
+            self.assert_loads(source, self.content[: count * 8192 * 18], f"{extra} extra bytes")
 
 
 if __name__ == "__main__":

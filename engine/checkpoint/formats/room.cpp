@@ -71,9 +71,14 @@ class Sizer {
     });
     bool has_named_unknown_type = false;
     for (auto& [number, type] : by_type_) {
-      const Placed* misfit = type.is_quantised() ? type.first_misfit() : nullptr;
-      if (type.dtype != nullptr && misfit == nullptr) continue;
-      if (misfit != nullptr && (is_irregular || !all_misfit_alike(type))) refuse_misfit(*misfit, *type.dtype);
+      const Placed* misfit = nullptr;
+      if (const Dtype* dtype = type.dtype) {
+        if (!type.is_quantised()) continue;
+        if (is_lone_and_filled_by_larger_blocks(type)) type.tensors.front().fit = Fit::TooMuchRoom;
+        misfit = type.first_misfit();
+        if (misfit == nullptr) continue;
+        if (is_irregular || !all_misfit_alike(type)) refuse_misfit(*misfit, *dtype);
+      }
       give_room(type, name_for_unknown(number));
       if (misfit != nullptr || !std::exchange(has_named_unknown_type, true)) warn_of(type, number);
     }
@@ -83,29 +88,33 @@ class Sizer {
  private:
   static std::string name_for_unknown(uint32_t number) { return fmt::format("TYPE_{}", number); }
 
-  // The end of the file is no evidence, unless just such a tensor would end there.
+  // The last tensor passes as Exact, since the file may have been cut or added to.
   void measure(Placed& placed, const Dtype& dtype) const {
     const uint64_t bytes = placed.tensor->bytes = count_bytes(file_, *placed.tensor, dtype);
     if (placed.columns() % dtype.block_elements != 0) {
       placed.fit = Fit::CutsBlocks;
-    } else if (placed.room < bytes) {
-      placed.fit = placed.is_last ? Fit::Exact : Fit::TooLittleRoom;
-    } else if (placed.room - bytes >= alignment_) {
-      const bool is_evidence =
-          !placed.is_last || (dtype.block_elements > 1 && is_filled_by_other_blocks(placed));
-      placed.fit = is_evidence ? Fit::TooMuchRoom : Fit::Exact;
+    } else if (!placed.is_last && !fills_its_room(placed)) {
+      placed.fit = placed.room < bytes ? Fit::TooLittleRoom : Fit::TooMuchRoom;
     }
   }
 
-  // Only for a tensor that is large enough to make chance unlikely.
-  bool is_filled_by_other_blocks(const Placed& placed) const {
-    const uint64_t units = placed.elements / kElementsInWholeBlocks;
-    return units / 16 >= alignment_ && placed.room % units < alignment_;
+  bool fills_its_room(const Placed& placed) const {
+    return placed.room >= placed.tensor->bytes && placed.room - placed.tensor->bytes < alignment_;
+  }
+
+  // Whether the last tensor has no other of its type to go by, and ends with the file just as one with
+  // clearly larger blocks would. It must be large enough to make chance unlikely.
+  bool is_lone_and_filled_by_larger_blocks(const OfType& type) const {
+    const Placed& last = type.tensors.front();
+    const uint64_t units = last.elements / kElementsInWholeBlocks;
+    return type.tensors.size() == 1 && last.is_last && last.fit == Fit::Exact && units / 16 >= alignment_ &&
+           last.room % units < alignment_ && last.room / units >= last.tensor->bytes / units + 4;
   }
 
   // In a type whose sizes are beyond doubt. Then the file's offsets don't tell the sizes of other tensors.
   bool shows_a_gap_or_overlap(const OfType& type) const {
     if (type.dtype == nullptr) return false;
+    if (type.is_quantised() && is_lone_and_filled_by_larger_blocks(type)) return false;
     if (type.first_misfit() != nullptr) return !type.is_quantised();
     return std::any_of(type.tensors.begin(), type.tensors.end(), [&](const Placed& each) {
       return each.room - std::min(each.room, each.tensor->bytes) >= alignment_;
@@ -114,7 +123,7 @@ class Sizer {
 
   // Other blocks change every tensor of the type in the same way, though padding can hide that in a small
   // one. A wrong offset gives one tensor too much room and its neighbour too little.
-  static bool all_misfit_alike(const OfType& type) {
+  bool all_misfit_alike(const OfType& type) const {
     uint64_t fewest_elements = UINT64_MAX;
     bool too_little = false;
     bool too_much = false;
@@ -125,7 +134,7 @@ class Sizer {
         fewest_elements = std::min(fewest_elements, each.elements);
     }
     const auto contradicts = [&](const Placed& each) {
-      return each.fit == Fit::Exact && !each.is_last && each.elements >= fewest_elements;
+      return each.fit == Fit::Exact && fills_its_room(each) && each.elements >= fewest_elements;
     };
     return !(too_little && too_much) && std::none_of(type.tensors.begin(), type.tensors.end(), contradicts);
   }

@@ -106,13 +106,15 @@ class Chooser {
     if (standard != nullptr) return in_place_of(*standard, std::move(models));
     set_aside(models, [](const Candidate* each) { return each->is_hollow; });
     if (models.empty()) return lone_companion();
-    pass_over_downloads(models);
     const Candidates all = models;
     set_aside(models, [&](const Candidate* each) {
       return std::any_of(all.begin(), all.end(), [&](const Candidate* base) {
         return !each->is_gguf() && !base->is_gguf() && is_variant_of(each->stem, base->stem);
       });
     });
+    if (survey_.candidates().size() > 1) refuse_if_pipeline();
+    pass_over_downloads(models);
+    if (models.size() == 1) add_rival_adapters(models);
     Candidate& found = only(models);
     warn_of_other_model(found);
     return take(found);
@@ -125,26 +127,42 @@ class Chooser {
         those_of(survey_, [&](const Candidate& each) { return each.label == name || each.stem == name; });
     if (found.empty() && folder_.subfolders().contains(name.substr(0, name.find_last_not_of('/') + 1)))
       return {.subfolder = name};
-    if (found.empty())
-      found = those_of(survey_, [&](const Candidate& each) { return has_word(each.stem, name, true); });
-    if (found.empty())
-      found = those_of(survey_,
-                       [&](const Candidate& each) { return each.is_companion && has_word(each.stem, name); });
-    set_aside(found, [](const Candidate* each) { return each->is_companion; });
-    // As with the model-F16/ that holds a model, beside its mmproj-F16.gguf.
+    if (!found.empty()) return take(only(found));
+
+    // F16 means a model, even if only mmproj-F16.gguf has the word.
+    found = those_of(survey_, [&](const Candidate& each) {
+      return each.is_companion ? is_companion_stem(name) && has_word(each.stem, name)
+                               : has_word(each.stem, name, true);
+    });
+    if (!found.empty()) return take(only(found));
     std::vector<std::string> inner = subfolders_with_models(folder_);
+    if (is_adapters_folder())
+      found = those_of(survey_, [&](const Candidate& each) { return has_word(each.stem, name, true); });
     std::erase_if(inner, [&](const std::string& each) {
       return !has_word(each.substr(0, each.size() - 1), name, true);
     });
-    const bool is_only_companion =
-        !found.empty() && found.front()->is_companion && found.front()->label != name;
-    if (inner.size() == 1 && (found.empty() || is_only_companion)) return {.subfolder = inner.front()};
+    if (inner.size() == 1) return {.subfolder = inner.front()};
     if (found.empty()) refuse_unknown_variant(name);
     return take(only(found));
   }
 
  private:
   const char* place() const { return folder_.path().c_str(); }
+
+  // 0 if it can't be told.
+  static uintmax_t size_at(const std::string& path) {
+    std::error_code error;
+    const uintmax_t size = std::filesystem::file_size(path, error);
+    return error ? 0 : size;
+  }
+  bool dwarfs(const std::string& path, const Candidate& other) const {
+    return size_at(path) / 2 > size_at(folder_.path_of(other.file));
+  }
+
+  // As PEFT or diffusers' training scripts leave one.
+  bool is_adapters_folder() const {
+    return folder_.shows("adapter_config.json") || folder_.shows("pytorch_lora_weights.safetensors");
+  }
 
   Candidate& named_by_config() {
     const std::string name = path_within_folder(config_.weights, folder_.path_of("config.json"));
@@ -173,8 +191,9 @@ class Chooser {
   // index could be just a part of the model.
   Choice in_place_of(Candidate& hollow, Candidates models) {
     std::erase_if(models, [&](const Candidate* each) {
-      return each->is_hollow || !(each->stem == hollow.stem || is_variant_of(each->stem, hollow.stem) ||
-                                  each->stem == "consolidated" || each->is_gguf());
+      const bool is_copy = each->stem == hollow.stem || each->stem == "consolidated" || each->is_gguf() ||
+                           (is_variant_of(each->stem, hollow.stem) && names_a_precision(each->stem));
+      return each->is_hollow || !is_copy;
     });
     if (models.empty() || !survey_.nameless_download().empty()) return take(hollow);
     Candidate& found = only(models);
@@ -182,19 +201,41 @@ class Chooser {
     return take(found);
   }
 
+  // Small files finish first, so one that is there may be no model. It is taken if it is another
+  // quantisation, or if the download is only a temporary file that isn't much larger.
   void pass_over_downloads(Candidates& models) {
     const Candidates all = models;
-    // A variant is no stand-in for the model that is on its way.
-    set_aside(models, [&](const Candidate* each) {
-      return !each->download.empty() && std::none_of(all.begin(), all.end(), [&](const Candidate* other) {
-        return !other->is_gguf() && is_variant_of(other->stem, each->stem);
-      });
-    });
+    set_aside(models, [](const Candidate* each) { return !each->download.empty(); });
+    const Candidate& finished = *models.front();
+    if (models.size() > 1 || !finished.download.empty()) return;
     for (const Candidate* each : all) {
-      if (std::find(models.begin(), models.end(), each) == models.end())
-        warn_of_download(folder_.path_of(each->download));
+      if (each == &finished) continue;
+      const std::string path = folder_.path_of(each->download);
+      const bool is_sibling =
+          each->is_gguf() && finished.is_gguf() && differ_only_in_last_word(each->stem, finished.stem);
+      if (!is_sibling && (folder_.shows(each->file) || dwarfs(path, finished)))
+        refuse_unfinished(place(), path);
+      warn_of_download(path);
     }
-    if (!survey_.nameless_download().empty()) warn_of_download(survey_.nameless_download());
+    if (const std::string& path = survey_.nameless_download(); !path.empty()) {
+      if (!finished.is_gguf() && dwarfs(path, finished)) refuse_unfinished(place(), path);
+      warn_of_download(path);
+    }
+  }
+
+  // Trainers save heads and embeddings beside an adapter, under names of their own. Then it is open which of
+  // them is wanted.
+  void add_rival_adapters(Candidates& models) {
+    const Candidate& model = *models.front();
+    if (model.kind != Kind::Single || model.is_gguf() || !model.download.empty() ||
+        is_variant_of(model.stem, kTransformersStem) || is_variant_of(model.stem, kDiffusersStem)) {
+      return;
+    }
+    for (Candidate& each : survey_.candidates()) {
+      if (is_adapter_stem(each.stem) &&
+          (folder_.shows("adapter_config.json") || dwarfs(folder_.path_of(each.file), model)))
+        models.push_back(&each);
+    }
   }
 
   void warn_of_download(const std::string& path) {
@@ -227,21 +268,21 @@ class Chooser {
 
   // Whether the weights that we can't read are what this companion goes with.
   bool goes_with_foreign_model(const Candidate& companion) const {
-    const auto size_of = [&](const std::string& name) {
-      std::error_code error;
-      const uintmax_t size = std::filesystem::file_size(folder_.path_of(name), error);
-      return error ? 0 : size;
-    };
     return !survey_.foreign_model().empty() &&
-           (has_standard_foreign_model() || size_of(survey_.foreign_model()) / 2 > size_of(companion.file));
+           (has_standard_foreign_model() || dwarfs(folder_.path_of(survey_.foreign_model()), companion));
   }
 
   // An adapter's own folder holds nothing else, and then the adapter is what is wanted.
   Choice lone_companion() {
-    const Candidates companions = those_of(survey_, [](const Candidate&) { return true; });
-    if (!survey_.nameless_download().empty()) refuse_unfinished(place(), survey_.nameless_download());
-    const std::vector<std::string> inner = subfolders_with_models(folder_);
-    if (!inner.empty() && (companions.empty() || !folder_.shows("adapter_config.json")))
+    Candidates companions = those_of(survey_, [](const Candidate&) { return true; });
+    set_aside(companions, [](const Candidate* each) { return !is_adapter_stem(each->stem); });
+    const bool is_expected = !companions.empty() && is_adapters_folder();
+    if (const std::string& path = survey_.nameless_download(); !path.empty()) {
+      if (!is_expected || folder_.shows("config.json")) refuse_unfinished(place(), path);
+      warn_of_download(path);
+    }
+    refuse_if_pipeline();
+    if (const auto inner = subfolders_with_models(folder_); !inner.empty() && !is_expected)
       refuse_subfolders(inner);
     if (companions.empty()) {
       // Opening it gives an error that names its format.
@@ -258,8 +299,7 @@ class Chooser {
     if (goes_with_foreign_model(*companions.front())) {
       refuse(ErrorCode::InvalidFormat,
              "the model in the folder '{}' is {}, {}, and {} only goes with it: convert the model to "
-             "safetensors, or "
-             "name the other as the variant to load it alone",
+             "safetensors, or name the other as the variant to load it alone",
              place(), quote(survey_.foreign_model()),
              is_pickle_name(survey_.foreign_model()) ? "a PyTorch pickle" : "in a format that can't be read",
              quote(companions.front()->label));
@@ -276,9 +316,6 @@ class Chooser {
     for (Candidate* each : candidates) {  // Nothing says which of the others are a broken index's own shards.
       if (each->kind == Kind::Indexed && !each->index) return *each;
     }
-    if (is_pipeline(folder_)) {
-      if (const auto inner = subfolders_with_models(folder_); !inner.empty()) refuse_subfolders(inner);
-    }
     const auto may_be_shards = [](const Candidate* a, const Candidate* b) {
       return a->kind == Kind::Single && !a->is_gguf() && differ_only_in_numbers(a->file, b->file);
     };
@@ -294,6 +331,11 @@ class Chooser {
            candidates.size(), quote_all(labels_of(candidates)));
   }
 
+  void refuse_if_pipeline() const {
+    if (!is_pipeline(folder_)) return;
+    if (const auto inner = subfolders_with_models(folder_); !inner.empty()) refuse_subfolders(inner);
+  }
+
   [[noreturn]] void refuse_subfolders(const std::vector<std::string>& inner) const {
     refuse(ErrorCode::InvalidArgument, "the folder '{}' {} ({}): name one of them", place(),
            is_pipeline(folder_) ? "is a diffusers pipeline, with a model for each of its components"
@@ -305,7 +347,7 @@ class Chooser {
     std::vector<std::string> all =
         labels_of(those_of(survey_, [](const Candidate& each) { return !each.is_hollow; }));
     const std::vector<std::string> inner = subfolders_with_models(folder_);
-    if (is_pipeline(folder_) && !inner.empty()) refuse_subfolders(inner);
+    refuse_if_pipeline();
     all.insert(all.end(), inner.begin(), inner.end());
     refuse(ErrorCode::NotFound, "the folder '{}' has no variant {}: {}", place(), quote(name),
            all.empty() ? "it holds no safetensors or GGUF model" : "it holds " + quote_all(all));

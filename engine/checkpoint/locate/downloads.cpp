@@ -45,7 +45,7 @@ std::optional<std::string_view> target_of_hidden(std::string_view name) {
 
 std::optional<std::string> first_incomplete_in(const std::filesystem::path& path) {
   Folder folder(path);
-  folder.list();
+  folder.list_if_possible();
   for (const std::string& name : folder.files()) {
     if (name.ends_with(".incomplete")) return folder.path_of(name);
   }
@@ -54,7 +54,7 @@ std::optional<std::string> first_incomplete_in(const std::filesystem::path& path
 
 bool has_holes(const File& file) {
   const UniqueFd fd(open(file.name(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  const off_t hole = lseek(fd.get(), 0, SEEK_HOLE);
+  const off_t hole = fd ? lseek(fd.get(), 0, SEEK_HOLE) : -1;
   return hole >= 0 && static_cast<uint64_t>(hole) < file.size();
 }
 
@@ -123,8 +123,9 @@ std::optional<std::string> hub_download_for(const Folder& folder) {
                                           : std::nullopt;
 }
 
-bool has_doubtful_name(const std::string& name) {
-  return download_target(name) || (!is_shard_name(name) && !through_shard_extension(name).empty());
+bool has_doubtful_name(const std::string& name, bool was_named) {
+  if (through_shard_extension(name).empty()) return false;
+  return download_target(name) || (!was_named && !is_shard_name(name));
 }
 
 void check_doubtful(Shard& shard) {

@@ -25,9 +25,9 @@ std::optional<std::string> download_of(const Folder& folder, const std::string& 
 // it will become.
 std::optional<std::string> hub_download_for(const Folder& folder);
 
-// Whether a file's name leaves it open if it is finished: a downloader's, or one with more after the
-// extension.
-bool has_doubtful_name(const std::string& name);
+// Whether a file's name leaves it open if it is finished: a model's name with a downloader's suffix, or
+// unless the file `was_named` by the caller, with any suffix.
+bool has_doubtful_name(const std::string& name, bool was_named);
 
 // For such a file. Refuses it if it has holes or its last tensor ends in zeros, and otherwise adds a warning.
 void check_doubtful(Shard& shard);

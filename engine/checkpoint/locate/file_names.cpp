@@ -1,7 +1,6 @@
 #include "checkpoint/locate/file_names.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <regex>
 
@@ -16,11 +15,17 @@ constexpr std::string_view kSeparators = ".-_ ";
 
 bool is_separator(char byte) { return kSeparators.find(byte) != std::string_view::npos; }
 
+bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
+
 // Not std::tolower, which follows the locale.
 std::string in_lower_case(std::string_view text) {
   std::string lower(text);
   for (char& byte : lower) byte = byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte - 'A' + 'a') : byte;
   return lower;
+}
+
+bool has_any_word(std::string_view stem, std::initializer_list<std::string_view> words) {
+  return std::any_of(words.begin(), words.end(), [&](std::string_view word) { return has_word(stem, word); });
 }
 
 std::string without_numbering(const std::string& name) {
@@ -64,7 +69,12 @@ std::string stem_of(const std::string& name) {
 }
 
 bool is_variant_of(std::string_view stem, std::string_view base) {
-  return stem.size() > base.size() + 1 && stem.starts_with(base) && stem[base.size()] == '.';
+  if (base.empty() || stem.size() <= base.size() + 1 || !stem.starts_with(base)) return false;
+  return stem[base.size()] == '.' && (!is_digit(base.back()) || !is_digit(stem[base.size() + 1]));
+}
+
+bool names_a_precision(std::string_view stem) {
+  return has_any_word(stem, {"fp32", "fp16", "bf16", "fp8", "f32", "f16", "int8", "int4", "ema"});
 }
 
 bool has_word(std::string_view stem, std::string_view word, bool whole) {
@@ -72,27 +82,31 @@ bool has_word(std::string_view stem, std::string_view word, bool whole) {
   const std::string wanted = in_lower_case(word);
   for (size_t at = padded.find(wanted, 1); at != std::string::npos; at = padded.find(wanted, at + 1)) {
     const char next = padded[at + wanted.size()];
-    if (is_separator(padded[at - 1]) && is_separator(next) && !(whole && next == '_')) return true;
+    if (is_separator(padded[at - 1]) && is_separator(next) && (!whole || next != '_')) return true;
   }
   return false;
 }
 
 bool is_companion_stem(std::string_view stem) {
-  constexpr std::array<std::string_view, 13> kWords{
-      "adapter", "adapters", "lora",      "mmproj",    "projector", "imatrix",      "optimizer",
-      "scaler",  "rng",      "scheduler", "tokenizer", "trainer",   "training_args"};
-  return !has_word(stem, "merged") && std::any_of(kWords.begin(), kWords.end(), [&](std::string_view word) {
-    return has_word(stem, word);
-  });
+  // These words are in the names of whole models too.
+  if (stem == "ae" || stem == "vae" || stem == "mtp" || stem == "value_head" || stem == "new_embeddings")
+    return true;
+  return !has_word(stem, "merged") &&
+         has_any_word(stem, {"adapter", "adapters", "lora", "mmproj", "projector", "imatrix", "optimizer",
+                             "scaler", "rng", "scheduler", "tokenizer", "trainer", "training_args"});
 }
 
 bool differ_only_in_numbers(std::string_view a, std::string_view b) {
   const auto without_digits = [](std::string_view name) {
     std::string rest(name);
-    std::erase_if(rest, [](char byte) { return byte >= '0' && byte <= '9'; });
+    std::erase_if(rest, is_digit);
     return rest;
   };
   return without_digits(a) == without_digits(b);
+}
+
+bool differ_only_in_last_word(std::string_view a, std::string_view b) {
+  return a.substr(0, a.find_last_of(".-") + 1) == b.substr(0, b.find_last_of(".-") + 1);
 }
 
 bool ends_with_any(std::string_view name, std::initializer_list<std::string_view> endings) {

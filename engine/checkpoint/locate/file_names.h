@@ -35,8 +35,16 @@ std::string stem_of(const std::string& name);
 inline constexpr std::string_view kTransformersStem = "model";
 inline constexpr std::string_view kDiffusersStem = "diffusion_pytorch_model";
 
-// Whether `stem` is `base`, a dot and something more.
+// Whether `stem` is `base`, a dot and something more. A dot between digits is part of a version.
 bool is_variant_of(std::string_view stem, std::string_view base);
+
+// Whether it has a word such as fp16, which marks a whole copy of a model. Another word may mark a part.
+bool names_a_precision(std::string_view stem);
+
+// Whether it is the stem that PEFT or diffusers gives an adapter.
+inline bool is_adapter_stem(std::string_view stem) {
+  return stem == "adapter_model" || stem == "pytorch_lora_weights";
+}
 
 // Whether `stem` has `word`, in any case, between separators. With `whole`, an underscore doesn't end a word,
 // so that Q4_K is not taken for Q4_K_M.
@@ -48,6 +56,8 @@ bool is_companion_stem(std::string_view stem);
 
 // Whether two names differ only in their numbers, as those of shards do.
 bool differ_only_in_numbers(std::string_view a, std::string_view b);
+// The same for their last words, as with quantisations of one model.
+bool differ_only_in_last_word(std::string_view a, std::string_view b);
 
 bool ends_with_any(std::string_view name, std::initializer_list<std::string_view> endings);
 

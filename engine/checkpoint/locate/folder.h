@@ -17,6 +17,7 @@ class Folder {
 
   // After an error, it is as if it had never been listed.
   std::error_code list();
+  void list_if_possible() { [[maybe_unused]] const std::error_code ignored = list(); }
 
   const std::filesystem::path& path() const { return path_; }
   std::string path_of(std::string_view name) const { return path_ / name; }

@@ -36,11 +36,11 @@ void read_first_file(const Folder& folder, const std::string& path, Candidate& m
   if (!model.index) model.header = Scanned::from(std::move(file));
 }
 
-std::vector<Shard> read_shards(const Folder& folder, Candidate& model, bool by_name) {
+std::vector<Shard> read_shards(const Folder& folder, Candidate& model, bool found_in_folder) {
   if (!model.download.empty() && !folder.has(model.file))
     refuse_unfinished(folder.path().native(), folder.path_of(model.download));
   read_first_file(folder, folder.path_of(model.file), model);
-  if (model.header) return read_parts(folder, model.file, std::move(*model.header), by_name);
+  if (model.header) return read_parts(folder, model.file, std::move(*model.header), found_in_folder);
   const std::filesystem::path index = folder.path_of(model.file);
   const bool lies_deeper =
       model.file.find('/') != std::string::npos;  // Only config.json can name such a one.
@@ -59,7 +59,7 @@ Model read_chosen(Survey& survey, Candidate& model, Warnings warnings) {
       return Contents::join(std::move(renamed), std::move(warnings));
     }
   }
-  return Contents::join(read_shards(folder, model, /*by_name=*/true), std::move(warnings));
+  return Contents::join(read_shards(folder, model, /*found_in_folder=*/true), std::move(warnings));
 }
 
 Folder listed(const std::filesystem::path& path) {
@@ -94,7 +94,8 @@ Model read_file(const std::string& path) {
                   .is_companion = false};
   read_first_file(folder, path, model);
   // A folder may be large, or closed to us, so it is listed only for a model of several files.
-  if (model.index || (model.header && model.header->outline.split.value_or(Split()).count > 1)) folder.list();
+  if (model.index || (model.header && model.header->outline.split.value_or(Split()).count > 1))
+    folder.list_if_possible();
   const auto is_there = [&](const auto& shard) { return folder.has(shard.first); };
   if (model.index && std::none_of(model.index->begin(), model.index->end(), is_there)) {
     Survey survey(folder);
@@ -105,7 +106,7 @@ Model read_file(const std::string& path) {
       return read_chosen(survey, *successor, {hollow_index_warning(path, quote(successor->label))});
     }
   }
-  return Contents::join(read_shards(folder, model, /*by_name=*/false));
+  return Contents::join(read_shards(folder, model, /*found_in_folder=*/false));
 }
 
 }  // namespace

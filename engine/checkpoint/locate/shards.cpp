@@ -119,8 +119,8 @@ class Comparison {
 
 // Whether a numbered file is to be read with the others of its name.
 bool has_other_parts(const Folder& folder, const std::string& name, const NumberedName& numbered,
-                     const Outline& outline, bool by_name) {
-  if (!outline.split) return by_name;
+                     const Outline& outline, bool found_in_folder) {
+  if (!outline.split) return found_in_folder;
   if (!outline.split->holds_whole_model) return outline.split->count > 1;
   return outline.split->count > 1 && folder.has(numbered.part(name == numbered.part(1) ? 2 : 1));
 }
@@ -147,11 +147,12 @@ std::vector<Shard> read_indexed(const Folder& folder, const std::string& name, c
   return shards;
 }
 
-std::vector<Shard> read_parts(const Folder& folder, const std::string& name, Scanned header, bool by_name) {
+std::vector<Shard> read_parts(const Folder& folder, const std::string& name, Scanned header,
+                              bool found_in_folder) {
   std::vector<std::string> names{name};
   std::optional<std::string> may_be_missing;
   if (const auto numbered = NumberedName::from(name);
-      numbered && has_other_parts(folder, name, *numbered, header.outline, by_name)) {
+      numbered && has_other_parts(folder, name, *numbered, header.outline, found_in_folder)) {
     // Some writers count from 0, and of those some end at the count and some before it.
     const uint64_t first = name == numbered->part(0) ? 0 : 1;
     if (first == 0 && numbered->count > 0 && !folder.has(numbered->part(numbered->count)))
@@ -171,7 +172,7 @@ std::vector<Shard> read_parts(const Folder& folder, const std::string& name, Sca
         "With no index, nothing tells whether '{}' should exist too.", folder.path_of(*may_be_missing)));
   }
   for (size_t i = 0; i < names.size(); ++i) {
-    if (has_doubtful_name(names[i])) check_doubtful(shards[i]);
+    if (has_doubtful_name(names[i], /*was_named=*/!found_in_folder)) check_doubtful(shards[i]);
   }
   return shards;
 }
@@ -184,7 +185,7 @@ std::vector<Shard> read_renamed(const Folder& folder, const std::vector<std::str
   if (!shards) return {};
   std::unordered_set<std::string_view> held;
   for (size_t i = 0; i < names.size(); ++i) {
-    if (has_doubtful_name(names[i])) return {};
+    if (has_doubtful_name(names[i], /*was_named=*/false)) return {};
     for (const TensorInfo& tensor : (*shards)[i].header.tensors) {
       if (!held.insert(tensor.name).second) return {};
     }

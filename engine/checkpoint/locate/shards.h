@@ -17,9 +17,10 @@ void check_no_control_file(const Folder& folder, const std::string& name);
 // Those that an index lists. Where they disagree with it and leave one reading, they get a warning.
 std::vector<Shard> read_indexed(const Folder& folder, const std::string& name, const Index& index);
 
-// A file whose header has been scanned, and any other parts that its header promises. With `by_name`, any
-// numbered name stands for all of its parts.
-std::vector<Shard> read_parts(const Folder& folder, const std::string& name, Scanned header, bool by_name);
+// A file whose header has been scanned, and any other parts that its header promises. If it was
+// `found_in_folder`, any numbered name stands for all of its parts.
+std::vector<Shard> read_parts(const Folder& folder, const std::string& name, Scanned header,
+                              bool found_in_folder);
 
 // The files `names`, if together they hold every tensor of the index once. Otherwise none.
 std::vector<Shard> read_renamed(const Folder& folder, const std::vector<std::string>& names,

@@ -29,7 +29,7 @@ std::optional<std::filesystem::path> hub_snapshot(const Folder& folder) {
     return std::nullopt;
   }
   Folder snapshots(folder.path() / "snapshots");
-  snapshots.list();
+  snapshots.list_if_possible();
   if (folder.has("refs/main")) {
     const std::string revision = revision_in(folder.path_of("refs/main"));
     if (snapshots.subfolders().contains(revision)) return snapshots.path() / revision;

@@ -113,6 +113,10 @@ class Leftovers(CheckpointTest):
             self.assert_loads(folder, "own.safetensors")
         self.write(f"{folder}/config.json", b'{"transformers_weights": "../x.safetensors"}')
         self.assert_unopened(folder, "not within its folder")
+        self.write(f"{folder}/config.json", b'// mine\n{"transformers_weights": "own.safetensors"}')
+        self.assert_unopened(folder, "config.json' is damaged", "line 1, column 1")
+        self.write(f"{folder}/config.json", b'{"limit": NaN, "transformers_weights": null}')
+        self.assert_loads(folder, MODEL)
         for config, expected in (b'{"_diffusers_version": "1"}', UNET), (b"{}", MODEL), (b"\xff{", MODEL):
             self.assert_loads(self.folder_of(MODEL, UNET, **{"config.json": config}), expected)
 

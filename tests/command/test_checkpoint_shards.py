@@ -119,6 +119,7 @@ class Indexes(CheckpointTest):
             ('{"weight_map": {\r\n"a": "x', "line 2, column 8 it ends, where a closing quote"),
             ('{"weight_map": {"a": "sub\\x"}}', "column 27 it has 'x\"}}', where an escape"),
             ('{"metadata": {"size": NaN}, "weight_map": {}}', "column 23 it has 'NaN"),
+            ('// mine\n{"weight_map": {}}', "line 1, column 1 it has '// mine', where '{'"),
             ('{"metadata": [1, 2.], "weight_map": {}}', "column 20"),
             ('{"weight_map": {"a": "x"}}}', "column 27 it has '}', where nothing more"),
             ('{\n<<<<<<< HEAD\n"weight_map": {}}', "line 2, column 1 it has '<<<<<<< HEAD'"),

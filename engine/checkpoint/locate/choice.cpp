@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "checkpoint/formats/json.h"
+#include "checkpoint/locate/config.h"
 #include "checkpoint/locate/file_names.h"
 #include "checkpoint/locate/subfolders.h"
-#include "checkpoint/locate/text_file.h"
 #include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
@@ -14,36 +13,6 @@ namespace {
 
 using Candidates = std::vector<Candidate*>;
 using Kind = Candidate::Kind;
-
-// What a folder's config.json says of its weights.
-struct Config {
-  std::string weights;  // transformers loads this file, if it is named.
-  bool is_for_diffusers = false;
-};
-
-// One that can't be read says nothing, since the weights can be loaded without it.
-Config read_config(const Folder& folder) {
-  const Result<Config> config = result_of([&] {
-    Prefix file(or_throw(File::open(folder.path_of("config.json"))));
-    if (file.file_size() > kMostJsonBytes) return Config();
-    std::string converted;
-    const std::string_view text = text_of(file, converted);
-    Config found{{}, text.find("\"_diffusers_version\"") != std::string_view::npos};
-    if (text.find("\"transformers_weights\"") == std::string_view::npos) return found;
-    // Python writes NaN and Infinity, which simdjson's lazy parser never looks at unless it is asked for
-    // them.
-    const simdjson::padded_string padded(text);
-    simdjson::ondemand::parser parser;
-    simdjson::ondemand::document document;
-    std::string_view name;
-    if (parser.iterate(padded).get(document) == simdjson::SUCCESS &&
-        document["transformers_weights"].get(name) == simdjson::SUCCESS) {
-      found.weights = name;
-    }
-    return found;
-  });
-  return config ? *config : Config();
-}
 
 // Of several saves under one stem, the lowest is loaded. transformers looks for the one file before the
 // index, and diffusers the other way round.
@@ -93,7 +62,7 @@ std::vector<std::string> labels_of(const Candidates& candidates) {
 class Chooser {
  public:
   explicit Chooser(Survey& survey) : survey_(survey), folder_(survey.folder()) {
-    if (survey.candidates().size() > 1 && folder_.shows("config.json")) config_ = read_config(folder_);
+    if (survey.candidates().size() > 1) config_ = Config::of(folder_);
   }
 
   Choice model() {
@@ -165,7 +134,7 @@ class Chooser {
   }
 
   Candidate& named_by_config() {
-    const std::string name = path_within_folder(config_.weights, folder_.path_of("config.json"));
+    const std::string& name = config_.weights;
     const Candidates found = those_of(survey_, [&](const Candidate& each) { return each.file == name; });
     if (!found.empty()) return *found.front();
     return add(name);  // It is missing, lies in a subfolder, or an index lists it.

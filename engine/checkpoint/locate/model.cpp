@@ -8,6 +8,7 @@
 #include "checkpoint/locate/subfolders.h"
 #include "checkpoint/refusal.h"
 #include "common/index_name.h"
+#include "common/text_start.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
@@ -18,10 +19,15 @@ using Warnings = std::vector<std::string>;
 // Empty if the file is no index. Other text that opens with a brace is better told what it looks like than
 // what is wrong with it as JSON, so only a file that claims to be an index is refused here.
 std::optional<Index> index_in(Prefix& file) {
-  if (sniff(file) != FileKind::Json) return std::nullopt;
+  const FileKind kind = sniff(file);
+  if (kind == FileKind::Shard) return std::nullopt;
   std::string start(file.first(std::min<uint64_t>(file.file_size(), 65536)));
+  const bool is_text = kind == FileKind::Json || !as_text(start).empty();
   std::erase(start, '\0');  // So that it may be UTF-16.
-  const bool claims_to_be_one = is_index_name(file.name()) || start.find("weight_map") != std::string::npos;
+  const bool has_map = is_text && start.find("weight_map") != std::string::npos;
+  const bool has_name = is_index_name(file.name());
+  const bool claims_to_be_one = kind == FileKind::Json ? has_map || has_name : has_map && has_name;
+  if (kind != FileKind::Json && !claims_to_be_one) return std::nullopt;
   Result<std::optional<Index>> index = result_of([&] { return parse_index(file); });
   if (!index && !claims_to_be_one && index.error().code() == ErrorCode::InvalidFormat) return std::nullopt;
   return or_throw(std::move(index));

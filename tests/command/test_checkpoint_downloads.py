@@ -81,6 +81,8 @@ class Downloads(CheckpointTest):
             folder = self.folder_of("adapter_model.safetensors", **{MODEL: HALF, MODEL + suffix: b"\0\1"})
             for source in folder, f"{folder}/{MODEL}":
                 self.assert_unopened(source, "unfinished download", MODEL + suffix)
+        placeholder = self.folder_of(**{MODEL: b"", f"{MODEL}.part": HALF})
+        self.assert_unopened(placeholder, "is an unfinished download of it")
         self.assert_loads(self.folder_of("weights.st"), "weights.st")
 
     def test_of_one_shard(self):

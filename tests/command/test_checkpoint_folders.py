@@ -173,6 +173,12 @@ class Variants(CheckpointTest):
             self.folder_of(ADAPTER, half, **{"adapter_config.json": b"{}"}), half, variant="fp16"
         )
 
+    def test_the_plain_model_is_no_stand_in_for_one_that_was_not_downloaded(self):
+        listing = {f"{MODEL}.index.fp16.json": index(**{MODEL: "model.fp16-00001-of-00001.safetensors"})}
+        folder = self.folder_of(MODEL, **listing)
+        self.assert_loads(folder, MODEL)
+        self.assert_refused(1, "is missing", "inspect", folder, "--variant=fp16")
+
     def test_a_version_is_no_variant(self):
         self.assert_unopened(self.folder_of("flux-v1.safetensors", "flux-v1.5.safetensors"), "2 models")
 

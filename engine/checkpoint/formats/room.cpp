@@ -207,8 +207,7 @@ class Sizer {
     if (last.room >= last.tensor->bytes || last.room < last.elements / 8 || last.room == 0) return;
     refuse(ErrorCode::Truncated,
            "'{}' has {} bytes for its last tensor, {}, which as {} needs {}: finish the download; if it is "
-           "whole, a "
-           "fork of ggml wrote it with smaller blocks, so load it with that fork or as plain bytes",
+           "whole, a fork of ggml wrote it with smaller blocks, so load it with that fork or as plain bytes",
            file_.name(), last.room, quote(last.tensor->name), type.dtype->name, last.tensor->bytes);
   }
 

@@ -197,7 +197,7 @@ class Chooser {
   void add_rival_adapters(Candidates& models) {
     const Candidate& model = *models.front();
     if (model.kind != Kind::Single || model.is_gguf() || !model.download.empty() ||
-        is_variant_of(model.stem, kTransformersStem) || is_variant_of(model.stem, kDiffusersStem)) {
+        is_standard_variant(model.stem)) {
       return;
     }
     for (Candidate& each : survey_.candidates()) {
@@ -291,8 +291,7 @@ class Chooser {
     if (std::adjacent_find(candidates.begin(), candidates.end(), may_be_shards) != candidates.end()) {
       refuse(ErrorCode::InvalidArgument,
              "the folder '{}' holds {} files of weights and no index of them ({}): if they are shards, get "
-             "their "
-             "index; only if each is a whole model, name one as the variant",
+             "their index; only if each is a whole model, name one as the variant",
              place(), candidates.size(), quote_all(labels_of(candidates)));
     }
     refuse(ErrorCode::InvalidArgument,

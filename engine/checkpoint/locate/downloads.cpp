@@ -123,6 +123,20 @@ std::optional<std::string> hub_download_for(const Folder& folder) {
                                           : std::nullopt;
 }
 
+void check_finished(const Folder& folder, const std::string& name, const File& file) {
+  // Firefox holds the final name with an empty file.
+  if (const auto download = file.size() == 0 ? download_of(folder, name) : std::nullopt) {
+    refuse(ErrorCode::Truncated, "'{}' is empty, and {} is an unfinished download of it: finish the download",
+           folder.path_of(name), quote(*download));
+  }
+  if (const std::optional<std::string> control = control_file_of(folder, name)) {
+    refuse(ErrorCode::Truncated,
+           "'{}' is an unfinished download, since {} lies beside it: finish the download, or if it is whole, "
+           "remove that file",
+           folder.path_of(name), quote(*control));
+  }
+}
+
 bool has_doubtful_name(const std::string& name, bool was_named) {
   if (through_shard_extension(name).empty()) return false;
   return download_target(name) || (!was_named && !is_shard_name(name));
@@ -132,8 +146,7 @@ void check_doubtful(Shard& shard) {
   if (ends_in_zeros(shard) || has_holes(shard.file)) {
     refuse(ErrorCode::Truncated,
            "'{}' looks like an unfinished download, by its name and a stretch of zeros: finish the download, "
-           "or if "
-           "the file is whole, give it a model's usual name",
+           "or if the file is whole, give it a model's usual name",
            shard.file.name());
   }
   shard.header.warnings.push_back(fmt::format(

@@ -25,6 +25,9 @@ std::optional<std::string> download_of(const Folder& folder, const std::string& 
 // it will become.
 std::optional<std::string> hub_download_for(const Folder& folder);
 
+// Refuses a file that has its final name, if what lies beside it shows it to be unfinished.
+void check_finished(const Folder& folder, const std::string& name, const File& file);
+
 // Whether a file's name leaves it open if it is finished: a model's name with a downloader's suffix, or
 // unless the file `was_named` by the caller, with any suffix.
 bool has_doubtful_name(const std::string& name, bool was_named);

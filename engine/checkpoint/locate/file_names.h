@@ -38,6 +38,10 @@ inline constexpr std::string_view kDiffusersStem = "diffusion_pytorch_model";
 // Whether `stem` is `base`, a dot and something more. A dot between digits is part of a version.
 bool is_variant_of(std::string_view stem, std::string_view base);
 
+inline bool is_standard_variant(std::string_view stem) {
+  return is_variant_of(stem, kTransformersStem) || is_variant_of(stem, kDiffusersStem);
+}
+
 // Whether it has a word such as fp16, which marks a whole copy of a model. Another word may mark a part.
 bool names_a_precision(std::string_view stem);
 

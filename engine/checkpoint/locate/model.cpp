@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/locate/choice.h"
+#include "checkpoint/locate/downloads.h"
 #include "checkpoint/locate/file_names.h"
 #include "checkpoint/locate/shards.h"
 #include "checkpoint/locate/subfolders.h"
@@ -37,7 +38,7 @@ std::optional<Index> index_in(Prefix& file) {
 void read_first_file(const Folder& folder, const std::string& path, Candidate& model) {
   if (model.index || model.header) return;
   Prefix file(or_throw(File::open_among_many(path)));
-  check_no_control_file(folder, model.file);
+  check_finished(folder, model.file, file.file());
   model.index = index_in(file);
   if (!model.index) model.header = Scanned::from(std::move(file));
 }
@@ -48,16 +49,17 @@ std::vector<Shard> read_shards(const Folder& folder, Candidate& model, bool foun
   read_first_file(folder, folder.path_of(model.file), model);
   if (model.header) return read_parts(folder, model.file, std::move(*model.header), found_in_folder);
   const std::filesystem::path index = folder.path_of(model.file);
-  const bool lies_deeper =
-      model.file.find('/') != std::string::npos;  // Only config.json can name such a one.
+  // config.json may name an index in a subfolder.
+  const bool lies_deeper = model.file.find('/') != std::string::npos;
   return read_indexed(lies_deeper ? Folder(index.parent_path()) : folder, index.filename(),
                       model.index.value_or(Index()));
 }
 
-// An index whose shards are all gone is still good for checking the files that are there.
+// An index whose shards are all gone is still good for checking the files that are there. A variant's is
+// not, since any other variant has the same tensors.
 Model read_chosen(Survey& survey, Candidate& model, Warnings warnings) {
   const Folder& folder = survey.folder();
-  if (model.is_hollow && model.index) {
+  if (model.is_hollow && model.index && !is_standard_variant(model.stem)) {
     const std::vector<std::string> loose = survey.loose_files();
     if (std::vector<Shard> renamed = read_renamed(folder, loose, *model.index); !renamed.empty()) {
       warnings.push_back(hollow_index_warning(folder.path_of(model.file),

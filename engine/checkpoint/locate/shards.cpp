@@ -29,10 +29,10 @@ namespace {
 }
 
 Scanned scan_shard(const Folder& folder, const std::string& name, const std::string& owner) {
-  check_no_control_file(folder, name);
   const Result<File> file = File::open_among_many(folder.path_of(name));
   if (!file && file.error().code() == ErrorCode::NotFound) refuse_missing(folder, name, owner);
-  return Scanned::from(Prefix(or_throw(file)));
+  check_finished(folder, name, or_throw(file));
+  return Scanned::from(Prefix(*file));
 }
 
 // Holds an index against its shards. The index decides which shard's copy of a tensor counts. One that it
@@ -126,16 +126,6 @@ bool has_other_parts(const Folder& folder, const std::string& name, const Number
 }
 
 }  // namespace
-
-void check_no_control_file(const Folder& folder, const std::string& name) {
-  if (const std::optional<std::string> control = control_file_of(folder, name)) {
-    refuse(ErrorCode::Truncated,
-           "'{}' is an unfinished download, since {} lies beside it: finish the download, or if it is whole, "
-           "remove "
-           "that file",
-           folder.path_of(name), quote(*control));
-  }
-}
 
 std::vector<Shard> read_indexed(const Folder& folder, const std::string& name, const Index& index) {
   Comparison comparison(index, folder.path_of(name));

@@ -11,9 +11,6 @@
 
 namespace weightlift::detail::checkpoint {
 
-// Refuses a file that a downloader's control file shows to be unfinished.
-void check_no_control_file(const Folder& folder, const std::string& name);
-
 // Those that an index lists. Where they disagree with it and leave one reading, they get a warning.
 std::vector<Shard> read_indexed(const Folder& folder, const std::string& name, const Index& index);
 

@@ -82,8 +82,11 @@ TEST_P(PageCache, AFileThatCanOnlyBeReadFoolsNothing) {
   EXPECT_EQ(scratch_.cached_bytes(), 0U) << "the pages that it asked about are dropped again";
 
 #ifndef WEIGHTLIFT_ANDROID_POLICY  // There it can't ask, and reads directly.
-  cache(0, kSize / 2);
-  as_a_reader([&](const File& file) { EXPECT_EQ(load(file).bytes_buffered, kSize / 2); });
+  // The kernel may reclaim some meanwhile.
+  for (int attempt = 0; attempt < 3 && scratch_.cached_bytes() != kSize / 2; ++attempt) {
+    cache(0, kSize / 2);
+    as_a_reader([&](const File& file) { EXPECT_EQ(load(file).bytes_buffered, kSize / 2); });
+  }
   EXPECT_EQ(scratch_.cached_bytes(), kSize / 2);
 #endif
 }

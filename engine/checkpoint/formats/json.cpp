@@ -4,6 +4,7 @@
 #include <array>
 #include <new>
 
+#include "checkpoint/formats/prefix.h"
 #include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
@@ -17,6 +18,13 @@ std::string place_of(std::string_view text, size_t offset) {
   return fmt::format("line {}, column {}", std::count(before.begin(), before.end(), '\n') + 1,
                      std::count_if(line.begin(), line.end(), starts_character) + 1);
 }
+
+// Printable ASCII, but for the quote and the backslash.
+constexpr std::array<bool, 256> kPlainInString = [] {
+  std::array<bool, 256> plain{};
+  for (size_t byte = 0x20; byte < 0x80; ++byte) plain[byte] = byte != '"' && byte != '\\';
+  return plain;
+}();
 
 class JsonScanner {
  public:
@@ -34,8 +42,9 @@ class JsonScanner {
   char peek() const { return at_ < text_.size() ? text_[at_] : '\0'; }
 
   char next_token() {
-    while (peek() == ' ' || peek() == '\n' || peek() == '\r' || peek() == '\t') ++at_;
-    return peek();
+    char byte = peek();
+    for (; byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t'; byte = peek()) ++at_;
+    return byte;
   }
 
   bool take(char byte) {
@@ -89,18 +98,25 @@ class JsonScanner {
     return key;
   }
 
+  // Most of a header is such bytes.
+  void skip_plain_bytes() {
+    const auto is_plain = [](char byte) { return kPlainInString[static_cast<unsigned char>(byte)]; };
+    at_ = static_cast<size_t>(std::find_if_not(text_.begin() + at_, text_.end(), is_plain) - text_.begin());
+  }
+
   std::string_view scan_string() {
     const size_t begin = ++at_;
-    unsigned all_bits = 0;
-    for (; peek() != '"'; ++at_) {
+    bool is_ascii = true;
+    for (skip_plain_bytes(); peek() != '"'; skip_plain_bytes()) {
       const auto byte = static_cast<unsigned char>(peek());
       if (byte < 0x20) expected("a closing quote");
-      all_bits |= byte;
+      is_ascii &= byte < 0x80;
       if (take('\\') && std::string_view("\"\\/bfnrtu").find(peek()) == std::string_view::npos)
         expected("an escape such as \\\\");
+      ++at_;
     }
     const std::string_view string = text_.substr(begin, at_++ - begin);
-    if (all_bits >= 0x80 && !simdjson::validate_utf8(string.data(), string.size()))
+    if (!is_ascii && !simdjson::validate_utf8(string.data(), string.size()))
       refuse_damaged(json_.file, fmt::format("{} is not UTF-8 at {}", json_.what, place_of(text_, begin)));
     return string;
   }
@@ -132,9 +148,11 @@ class JsonScanner {
 void scan_object(const JsonText& json, const CountMembers& count) { JsonScanner(json, count).scan_all(); }
 
 simdjson::dom::object parse_object(simdjson::dom::parser& parser, const JsonText& json) {
+  static_assert(Prefix::kSlackBytes >= simdjson::SIMDJSON_PADDING);
   simdjson::dom::object object;
   simdjson::error_code error = parser.allocate(json.text.size(), kMostNesting + 1);
-  if (error == simdjson::SUCCESS) error = parser.parse(json.text.data(), json.text.size()).get(object);
+  if (error == simdjson::SUCCESS)
+    error = parser.parse(json.text.data(), json.text.size(), /*realloc_if_needed=*/false).get(object);
   if (error == simdjson::SUCCESS) return object;
   if (error == simdjson::MEMALLOC) throw std::bad_alloc();
   if (error == simdjson::DEPTH_ERROR) refuse_over_limit(json.file, "levels of nesting", kMostNesting);

@@ -24,7 +24,8 @@ using CountMembers = std::function<void(std::span<const std::string_view> keys, 
 // It takes no memory, so limits can be checked before simdjson reserves 14 times the text's size.
 void scan_object(const JsonText& json, const CountMembers& count);
 
-// The object of a text that has been scanned, valid while `parser` is.
+// The object of a text that has been scanned, valid while `parser` is. Prefix::kSlackBytes of memory must
+// follow the text.
 simdjson::dom::object parse_object(simdjson::dom::parser& parser, const JsonText& json);
 
 }  // namespace weightlift::detail::checkpoint

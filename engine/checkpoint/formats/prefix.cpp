@@ -36,7 +36,7 @@ void Prefix::read_to(uint64_t size) {
 
 void Prefix::reallocate(uint64_t size) {
   char* before = bytes_.release();
-  void* after = std::realloc(before, std::max<size_t>(static_cast<size_t>(size), 1));
+  void* after = std::realloc(before, static_cast<size_t>(size) + kSlackBytes);
   bytes_.reset(after != nullptr ? static_cast<char*>(after) : before);
   if (after == nullptr) throw std::bad_alloc();
 }

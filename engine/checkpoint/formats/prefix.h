@@ -15,6 +15,9 @@ namespace weightlift::detail::checkpoint {
 // The start of a file, for a parser that learns as it goes how much it needs. No byte is read twice.
 class Prefix {
  public:
+  // So many bytes of memory follow whatever first() gives, for a parser that reads ahead.
+  static constexpr size_t kSlackBytes = 64;
+
   explicit Prefix(const File& file);
   // A whole file that is in memory already.
   Prefix(std::string name, std::string_view content);

@@ -99,7 +99,7 @@ Outline scan_safetensors(Prefix& file) {
   Outline outline{.bytes = 8 + length};
   uint64_t metadata_objects = 0;
   uint64_t metadata_keys = 0;
-  uint64_t adapter_tensors = 0;
+  bool only_adapts = true;
   scan_object(header_text(file, outline.bytes),
               [&](std::span<const std::string_view> keys, uint64_t members) {
                 if (keys.empty()) {
@@ -108,7 +108,7 @@ Outline scan_safetensors(Prefix& file) {
                   metadata_objects += keys.size() == 1 ? 1 : 0;
                   metadata_keys += keys.size() == 1 ? members : 0;
                 } else if (keys.size() == 1) {
-                  adapter_tensors += is_adapters_tensor(keys.front()) ? 1 : 0;
+                  only_adapts = only_adapts && is_adapters_tensor(keys.front());
                 } else if (keys.size() == 2 && members > kMostDimensions &&
                            (keys[1] == "shape" || keys[1] == "data_offsets")) {
                   refuse_over_limit(file.name(), "dimensions", kMostDimensions);
@@ -117,7 +117,7 @@ Outline scan_safetensors(Prefix& file) {
   if (outline.tensors > kMostTensors) refuse_over_limit(file.name(), "tensors", kMostTensors);
   if (metadata_keys > kMostMetadataKeys)
     refuse_over_limit(file.name(), "metadata values with keys", kMostMetadataKeys);
-  if (adapter_tensors > 0 && adapter_tensors == outline.tensors) outline.is_companion = true;
+  if (only_adapts && outline.tensors > 0) outline.is_companion = true;
   return outline;
 }
 

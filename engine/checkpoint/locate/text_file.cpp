@@ -26,7 +26,9 @@ std::string_view text_of(Prefix& file, std::string& converted) {
     }
     units.clear();
   }
-  return converted;
+  const size_t size = converted.size();
+  converted.append(Prefix::kSlackBytes, '\0');
+  return std::string_view(converted).substr(0, size);
 }
 
 }  // namespace weightlift::detail::checkpoint

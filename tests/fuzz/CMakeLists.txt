@@ -1,3 +1,7 @@
+if(NOT TARGET simdjson::simdjson)
+  find_package(simdjson REQUIRED)
+endif()
+
 # Always compiled, so that they don't rot. Only the fuzz preset links them.
 foreach(parser IN ITEMS safetensors gguf index)
   if(WEIGHTLIFT_FUZZ)
@@ -7,5 +11,5 @@ foreach(parser IN ITEMS safetensors gguf index)
     add_library(fuzz_${parser} OBJECT ${parser}.cpp)
   endif()
   target_include_directories(fuzz_${parser} PRIVATE ${PROJECT_SOURCE_DIR}/engine)
-  target_link_libraries(fuzz_${parser} PRIVATE weightlift::checkpoint weightlift_fmt)
+  target_link_libraries(fuzz_${parser} PRIVATE weightlift::checkpoint weightlift_fmt simdjson::simdjson)
 endforeach()

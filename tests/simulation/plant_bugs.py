@@ -150,6 +150,14 @@ BUGS = [
         "(begin | end) % kHugePageBytes != 0",
         "false",
     ),
+    ("a parked file may be replaced", "file/parking.cpp", "file.version != parked.version", "false"),
+    (
+        "a parked file's lease outlives it",
+        "file/parking.cpp",
+        "if (file.is_parked()) close",
+        "if (false) close",
+    ),
+    ("a gap between groups is taken for rows", "plan/batch.cpp", "room = group->bytes;", ""),
     ("engine threads take signals", "common/thread.h", "sigfillset(&blocked);", "sigemptyset(&blocked);"),
 ]
 

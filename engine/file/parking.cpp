@@ -144,8 +144,9 @@ Lease try_lease(const OpenFile& parked) noexcept {
       close_recent_leases(nullptr);
     if (!lease.file) return lease;
     // Each has two descriptors, so they take an eighth of the quarter that is left.
-    recent.leases.keep(parked, lease.file,
-                       std::clamp<uint64_t>(descriptor_limit() / 64, 1, RecentLeases::kMost));
+    recent.leases.keep(
+        parked, lease.file,
+        static_cast<size_t>(std::clamp<uint64_t>(descriptor_limit() / 64, 1, RecentLeases::kMost)));
   }
   if (lease.file->reads_ahead() != parked.reads_ahead()) lease.file->set_readahead(parked.reads_ahead());
   return lease;

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cstdint>
+#include <thread>
 
 namespace weightlift::detail {
 
@@ -12,6 +13,11 @@ namespace weightlift::detail {
 inline constexpr uint32_t kMostAttempts = 200;
 inline constexpr uint32_t kQuickAttempts = 3;
 inline constexpr std::chrono::milliseconds kPause{5};
+
+// For a thread that may block, between one failed attempt and the next.
+inline void pause_after(uint32_t attempts) {
+  if (attempts > kQuickAttempts) std::this_thread::sleep_for(kPause);
+}
 
 inline bool is_out_of_descriptors(int error) { return error == EMFILE || error == ENFILE; }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <new>
-#include <thread>
 
 #include "base/errors.h"
 #include "base/retry.h"
@@ -47,8 +46,8 @@ BytesRead read_at_least(int fd, uint64_t offset, std::byte* into, size_t most, s
       attempts = 0;
     } else if (!is_transient(error) || attempts == kMostAttempts) {
       return {done, error};
-    } else if (attempts > kQuickAttempts) {
-      std::this_thread::sleep_for(kPause);
+    } else {
+      pause_after(attempts);
     }
   }
   return {done};

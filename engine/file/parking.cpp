@@ -1,15 +1,14 @@
 #include "file/parking.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <mutex>
-#include <thread>
 
 #include "base/errors.h"
 #include "base/retry.h"
+#include "common/soft_limit.h"
 
 namespace weightlift::detail {
 namespace {
@@ -20,10 +19,7 @@ constexpr uint64_t kFewDescriptors = 32;
 
 constinit std::atomic<uint32_t> unparked_files = 0;
 
-uint64_t descriptor_limit() {
-  rlimit limit{};
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
-}
+uint64_t descriptor_limit() { return soft_limit(RLIMIT_NOFILE); }
 
 bool are_nearly_out(int fd) { return static_cast<uint64_t>(fd) + kFewDescriptors >= descriptor_limit(); }
 
@@ -127,7 +123,7 @@ Result<std::shared_ptr<OpenFile>> open_or_park(const std::string& path) {
     if (file || !is_out_of_descriptors(file.error().system_errno()) || attempts == kMostAttempts) return file;
     // Other threads may be opening or reading shards, and will soon close them.
     close_recent_leases(nullptr);
-    if (attempts > kQuickAttempts) std::this_thread::sleep_for(kPause);
+    pause_after(attempts);
   }
 }
 
@@ -156,7 +152,7 @@ Lease wait_for_lease(const OpenFile& parked) noexcept {
   for (uint32_t attempts = 1;; ++attempts) {
     Lease lease = try_lease(parked);
     if (!is_transient(lease.error) || attempts == kMostAttempts) return lease;
-    if (attempts > kQuickAttempts) std::this_thread::sleep_for(kPause);
+    pause_after(attempts);
   }
 }
 

@@ -63,6 +63,10 @@ class Sizer {
       by_type_[number].dtype = dtype;
       by_type_[number].tensors.push_back(placed);
     }
+    for (auto& [number, type] : by_type_) {
+      if (type.is_quantised() && is_lone_and_filled_by_larger_blocks(type))
+        type.tensors.front().fit = Fit::TooMuchRoom;
+    }
   }
 
   void size_all() {
@@ -74,7 +78,6 @@ class Sizer {
       const Placed* misfit = nullptr;
       if (const Dtype* dtype = type.dtype) {
         if (!type.is_quantised()) continue;
-        if (is_lone_and_filled_by_larger_blocks(type)) type.tensors.front().fit = Fit::TooMuchRoom;
         misfit = type.first_misfit();
         if (misfit == nullptr) continue;
         if (is_irregular || !all_misfit_alike(type)) refuse_misfit(*misfit, *dtype);
@@ -114,7 +117,6 @@ class Sizer {
   // In a type whose sizes are beyond doubt. Then the file's offsets don't tell the sizes of other tensors.
   bool shows_a_gap_or_overlap(const OfType& type) const {
     if (type.dtype == nullptr) return false;
-    if (type.is_quantised() && is_lone_and_filled_by_larger_blocks(type)) return false;
     if (type.first_misfit() != nullptr) return !type.is_quantised();
     return std::any_of(type.tensors.begin(), type.tensors.end(), [&](const Placed& each) {
       return each.room - std::min(each.room, each.tensor->bytes) >= alignment_;

@@ -221,9 +221,7 @@ class Chooser {
   }
 
   void warn_of_other_model(const Candidate& found) {
-    if (const auto components =
-            is_pipeline(folder_) ? subfolders_with_models(folder_) : std::vector<std::string>();
-        !components.empty()) {
+    if (const auto components = pipeline_components(); !components.empty()) {
       choice_.warnings.push_back(
           fmt::format("'{}' is a diffusers pipeline, and {} was read, not its components ({}).", place(),
                       quote(found.label), quote_all(components)));
@@ -299,9 +297,12 @@ class Chooser {
            candidates.size(), quote_all(labels_of(candidates)));
   }
 
+  std::vector<std::string> pipeline_components() const {
+    return is_pipeline(folder_) ? subfolders_with_models(folder_) : std::vector<std::string>();
+  }
+
   void refuse_if_pipeline() const {
-    if (!is_pipeline(folder_)) return;
-    if (const auto inner = subfolders_with_models(folder_); !inner.empty()) refuse_subfolders(inner);
+    if (const auto components = pipeline_components(); !components.empty()) refuse_subfolders(components);
   }
 
   [[noreturn]] void refuse_subfolders(const std::vector<std::string>& inner) const {
@@ -314,8 +315,8 @@ class Chooser {
   [[noreturn]] void refuse_unknown_variant(const std::string& name) {
     std::vector<std::string> all =
         labels_of(those_of(survey_, [](const Candidate& each) { return !each.is_hollow; }));
-    const std::vector<std::string> inner = subfolders_with_models(folder_);
     refuse_if_pipeline();
+    const std::vector<std::string> inner = subfolders_with_models(folder_);
     all.insert(all.end(), inner.begin(), inner.end());
     refuse(ErrorCode::NotFound, "the folder '{}' has no variant {}: {}", place(), quote(name),
            all.empty() ? "it holds no safetensors or GGUF model" : "it holds " + quote_all(all));

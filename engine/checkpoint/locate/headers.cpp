@@ -1,24 +1,17 @@
 #include "checkpoint/locate/headers.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 
 #include "checkpoint/refusal.h"
+#include "common/soft_limit.h"
 #include "common/thread.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
 
 constexpr size_t kMostScanningThreads = 32;
-
-uint64_t soft_limit(int resource) {
-  rlimit limit{};
-  const bool is_limited = getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-  return is_limited ? limit.rlim_cur : UINT64_MAX;
-}
 
 // With the caller's. Each needs a few descriptors, and address space for a stack, a heap and a header.
 size_t scanning_threads(size_t shards) {

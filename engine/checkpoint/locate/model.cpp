@@ -27,8 +27,8 @@ std::optional<Index> index_in(Prefix& file) {
   std::erase(start, '\0');  // So that it may be UTF-16.
   const bool has_map = is_text && start.find("weight_map") != std::string::npos;
   const bool has_name = is_index_name(file.name());
-  const bool claims_to_be_one = kind == FileKind::Json ? has_map || has_name : has_map && has_name;
-  if (kind != FileKind::Json && !claims_to_be_one) return std::nullopt;
+  if (kind != FileKind::Json && (!has_map || !has_name)) return std::nullopt;
+  const bool claims_to_be_one = has_map || has_name;
   Result<std::optional<Index>> index = result_of([&] { return parse_index(file); });
   if (!index && !claims_to_be_one && index.error().code() == ErrorCode::InvalidFormat) return std::nullopt;
   return or_throw(std::move(index));
@@ -48,11 +48,12 @@ std::vector<Shard> read_shards(const Folder& folder, Candidate& model, bool foun
     refuse_unfinished(folder.path().native(), folder.path_of(model.download));
   read_first_file(folder, folder.path_of(model.file), model);
   if (model.header) return read_parts(folder, model.file, std::move(*model.header), found_in_folder);
-  const std::filesystem::path index = folder.path_of(model.file);
+  const Index& index =
+      model.index.value();  // NOLINT(bugprone-unchecked-optional-access): one of them is set.
+  if (model.file.find('/') == std::string::npos) return read_indexed(folder, model.file, index);
   // config.json may name an index in a subfolder.
-  const bool lies_deeper = model.file.find('/') != std::string::npos;
-  return read_indexed(lies_deeper ? Folder(index.parent_path()) : folder, index.filename(),
-                      model.index.value_or(Index()));
+  const std::filesystem::path path = folder.path_of(model.file);
+  return read_indexed(Folder(path.parent_path()), path.filename(), index);
 }
 
 // An index whose shards are all gone is still good for checking the files that are there. A variant's is

@@ -91,7 +91,8 @@ class Comparison {
   void check_list(Shard& shard, const std::vector<std::string>& names, bool has_copies) const {
     const auto is_absent = [&](const std::string& name) { return !entries_.at(name).is_held; };
     const auto has_moved = [&](const std::string& name) {
-      return !is_absent(name) && !entries_.at(name).is_at_home;
+      const Entry& entry = entries_.at(name);
+      return entry.is_held && !entry.is_at_home;
     };
     if (const auto absent = std::find_if(names.begin(), names.end(), is_absent); absent != names.end()) {
       const auto count = static_cast<size_t>(std::count_if(absent, names.end(), is_absent));

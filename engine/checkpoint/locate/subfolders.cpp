@@ -23,9 +23,8 @@ std::string revision_in(const std::string& path) {
 
 std::optional<std::filesystem::path> hub_snapshot(const Folder& folder) {
   const Folder::Names& inner = folder.subfolders();
-  const auto is_shard = [](const std::string& name) { return is_shard_name(name); };
   if (!inner.contains("snapshots") || (!inner.contains("refs") && !inner.contains("blobs")) ||
-      std::any_of(folder.files().begin(), folder.files().end(), is_shard)) {
+      std::any_of(folder.files().begin(), folder.files().end(), is_shard_name)) {
     return std::nullopt;
   }
   Folder snapshots(folder.path() / "snapshots");

@@ -100,7 +100,6 @@ void Survey::add_download(const std::string& name, const std::string& target) {
 }
 
 void Survey::look_inside() {
-  if (std::exchange(has_looked_inside_, true)) return;
   for (const std::string& name : folder_.files()) {
     if (!name.starts_with('.') && !is_shard_name(name) && !is_index_name(name) && !claimed_.contains(name))
       add_by_content(name);

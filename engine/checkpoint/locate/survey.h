@@ -39,7 +39,7 @@ class Survey {
   explicit Survey(const Folder& folder);
 
   // Adds the files that only their content shows to be models, and lets headers say which are companions.
-  // That opens every file, so it is for when names leave the choice open.
+  // That opens every file, so it is for when names leave the choice open. Call it once at most.
   void look_inside();
 
   const Folder& folder() const { return folder_; }
@@ -64,7 +64,6 @@ class Survey {
   Folder::Names loose_;
   std::pair<uint64_t, std::string> foreign_model_;  // With its size.
   std::string nameless_download_;
-  bool has_looked_inside_ = false;
 };
 
 }  // namespace weightlift::detail::checkpoint

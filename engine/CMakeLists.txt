@@ -58,18 +58,19 @@ weightlift_add_library(core
     base/doorbell.cpp base/errors.cpp base/poller.cpp base/vocabulary.cpp
     fence/fence.cpp
     file/blocking_read.cpp file/cache_probe.cpp file/direct_check.cpp file/file.cpp file/open_file.cpp
-    file/parking.cpp file/read_now.cpp file/storage.cpp
+    file/page_cache.cpp file/parking.cpp file/read_now.cpp file/storage.cpp
     memory/buffer.cpp memory/destination.cpp memory/dma_buf.cpp memory/host_memory.cpp memory/layout.cpp
     memory/prefault.cpp memory/shared_buffer.cpp memory/staging.cpp
     plan/batch.cpp plan/plan.cpp
     queue/pool_queue.cpp ${uring_queue}
-    schedule/arrivals.cpp schedule/delivery.cpp schedule/device.cpp schedule/device_set.cpp schedule/dma_buf_set.cpp
+    schedule/arrivals.cpp schedule/cache_filling.cpp schedule/delivery.cpp schedule/device.cpp schedule/device_set.cpp
+    schedule/dma_buf_set.cpp
     schedule/feed.cpp schedule/fork_guard.cpp schedule/gate.cpp schedule/job.cpp schedule/load_status.cpp
     schedule/ledger.cpp schedule/own_staging.cpp schedule/prefault_policy.cpp schedule/reader.cpp
     schedule/scheduler.cpp schedule/shared_ring.cpp
     schedule/sink_session.cpp schedule/source.cpp schedule/staging_loan.cpp schedule/streams.cpp
     schedule/transfer.cpp schedule/tuner.cpp
-    api/engine.cpp api/load.cpp api/settings.cpp api/small_load.cpp api/system_platform.cpp
+    api/engine.cpp api/load.cpp api/mapping.cpp api/settings.cpp api/small_load.cpp api/system_platform.cpp
   HEADERS
     buffer.h engine.h export.h fence.h file.h layout.h load.h observer.h options.h read.h report.h result.h sink.h
     tracer.h unique_fd.h version.h weightlift.h

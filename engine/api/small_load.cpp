@@ -36,7 +36,8 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
       options.cache == Cache::Buffered)
     return {};
   if (options.observer != nullptr || options.tracer != nullptr) return {};
-  if (!options.wait_for.empty() || Access::dma_buf(destination)) return {};
+  if (!options.wait_for.empty() || Access::dma_buf(destination) || Access::is_in_mapping(destination))
+    return {};
   const Access::Place place = Access::place(destination);
   const auto& buffer = Access::part(destination);
   if (place.memory == nullptr || !fits(place.offset, size, place.size)) return {};
@@ -48,8 +49,8 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
   const uint64_t base = Access::base(file);
   const std::span into(place.memory + place.offset, static_cast<size_t>(size));
   const std::optional<bool> cached =
-      options.cache == Cache::Auto ? is_all_cached(open, base, base + size) : false;
-  if (!cached) return {};
+      options.cache != Cache::Direct ? is_all_cached(open, base, base + size) : false;
+  if (!cached || (!*cached && options.cache == Cache::Keep)) return {};
   const bool complete =
       *cached
           ? pread(open.own.buffered, into.data(), into.size(), static_cast<off_t>(base)) == std::ssize(into)

@@ -37,6 +37,7 @@ struct Access {
   static const std::shared_ptr<BufferPart>& part(const Destination& to) { return to.buffer_; }
   static MemoryHint hint(const Destination& to) { return to.hint_; }
   static bool is_memfd(const Destination& to) { return to.is_memfd_; }
+  static bool is_in_mapping(const Destination& to) { return to.is_in_mapping_; }
   static std::optional<int> dma_buf(const Destination& to) { return to.dma_buf_; }
 
   // Null for a fence that was made signaled when memory had run out.

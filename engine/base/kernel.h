@@ -7,8 +7,12 @@ namespace weightlift::detail::kernel {
 // cachestat(), from Linux 6.5. The number is wrong on Alpha and MIPS, where the call fails.
 inline constexpr long kCachestat = 451;
 
-// MADV_POPULATE_WRITE, from Linux 5.14.
+// MADV_POPULATE_READ and MADV_POPULATE_WRITE, from Linux 5.14.
+inline constexpr int kPopulateRead = 22;
 inline constexpr int kPopulateWrite = 23;
+
+// MADV_DONTNEED_LOCKED, from Linux 5.18.
+inline constexpr int kDontNeedLocked = 24;
 
 // MADV_FREE, from Linux 4.5.
 inline constexpr int kFree = 8;

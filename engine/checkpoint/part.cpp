@@ -90,7 +90,8 @@ Part Part::from(const Checkpoint& checkpoint, const TensorRequest& request, uint
             .bytes = tensor->bytes,
             .alignment = std::max<uint64_t>(alignment, dtype != nullptr ? dtype->alignment() : 8),
             .offset = tensor->offset,
-            .run_bytes = tensor->bytes};
+            .run_bytes = tensor->bytes,
+            .needs_memory = !request.destination};
   if (request.slices.empty()) return part;
   const std::vector<uint64_t> starts = apply_slices(part, request.slices);
   if (part.shape == tensor->shape) return part;
@@ -129,18 +130,22 @@ std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorR
   return parts;
 }
 
-TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const TensorRequest> requests) {
+std::vector<size_t> in_file_order(const std::vector<Part>& parts) {
   std::vector<size_t> order(parts.size());
   std::iota(order.begin(), order.end(), size_t{0});
   std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
     return std::tie(parts[a].tensor->shard, parts[a].offset, a) <
            std::tie(parts[b].tensor->shard, parts[b].offset, b);
   });
+  return order;
+}
+
+TensorLayout lay_out_parts(const std::vector<Part>& parts) {
   Layout layout;
   std::vector<Extent> extents(parts.size());
-  for (const size_t index : order) {
-    if (requests[index].destination) continue;
+  for (const size_t index : in_file_order(parts)) {
     const Part& part = parts[index];
+    if (!part.needs_memory) continue;
     Layout lined_up = layout;
     extents[index] = or_throw(lined_up.append(part.bytes, part.alignment, *part.file, part.offset));
     if (extents[index].offset - layout.size() <= padding_allowed(part)) {

@@ -27,14 +27,18 @@ struct Part {
   uint64_t offset = 0;
   uint64_t run_bytes = 0;
   std::vector<Repeat> steps{};  // Innermost first.
+  bool needs_memory = true;     // False if it has a destination, or a place in a mapping.
 };
 
 // Refuses a request or an option that is wrong.
 std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorRequest> requests,
                            const TensorOptions& options);
 
-// Lays the parts out in file order, so that neighbours in a file adjoin in memory. Requests with a
-// destination get empty extents.
-TensorLayout lay_out_parts(const std::vector<Part>& parts, std::span<const TensorRequest> requests);
+// The parts' indices, by shard and offset.
+std::vector<size_t> in_file_order(const std::vector<Part>& parts);
+
+// Lays the parts out in file order, so that neighbours in a file adjoin in memory. Those that don't need
+// memory get empty extents.
+TensorLayout lay_out_parts(const std::vector<Part>& parts);
 
 }  // namespace weightlift::detail::checkpoint

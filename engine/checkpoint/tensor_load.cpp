@@ -3,6 +3,7 @@
 
 #include <weightlift/checkpoint.h>
 
+#include "checkpoint/mapped_parts.h"
 #include "checkpoint/part.h"
 #include "checkpoint/refusal.h"
 
@@ -50,7 +51,7 @@ Result<TensorLayout> Checkpoint::lay_out(const std::vector<TensorRequest>& reque
                                          uint64_t alignment) const noexcept {
   return result_of([&] {
     return detail::checkpoint::lay_out_parts(
-        detail::checkpoint::parts_of(*this, requests, {.alignment = alignment}), requests);
+        detail::checkpoint::parts_of(*this, requests, {.alignment = alignment}));
   });
 }
 
@@ -58,7 +59,9 @@ Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRe
                                       const TensorOptions& options) const noexcept {
   return result_of([&] {
     std::vector<detail::checkpoint::Part> parts = detail::checkpoint::parts_of(*this, requests, options);
-    const TensorLayout layout = detail::checkpoint::lay_out_parts(parts, requests);
+    std::vector<Buffer> mapped =
+        options.mapped ? detail::checkpoint::map_parts(parts) : std::vector<Buffer>(parts.size());
+    const TensorLayout layout = detail::checkpoint::lay_out_parts(parts);
     std::vector<Buffer> buffers =
         or_throw(or_throw(Buffer::allocate(layout.size, layout.alignment)).split(layout.extents));
 
@@ -68,7 +71,11 @@ Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRe
     reads.reserve(parts.size());
     for (size_t i = 0; i < parts.size(); ++i) {
       const std::optional<Destination>& given = requests[i].destination;
-      reads.push_back(parts[i].read_into(given ? *given : Destination(buffers[i])));
+      const bool is_mapped = mapped[i].size() > 0;
+      if (is_mapped) buffers[i] = std::move(mapped[i]);
+      reads.push_back(parts[i].read_into(given       ? *given
+                                         : is_mapped ? Destination::in_mapping(buffers[i])
+                                                     : Destination(buffers[i])));
       state->tensors.push_back({i, parts[i].tensor->name, parts[i].tensor->dtype, std::move(parts[i].shape),
                                 given ? Buffer() : std::move(buffers[i])});
     }

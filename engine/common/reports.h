@@ -11,8 +11,9 @@ namespace weightlift::detail {
 // Loads may overlap, so the sums of their times can pass the time that all took. Their waits are left out: a
 // load that reads ahead waits on purpose.
 inline void add_work(Report& total, const Report& part) {
-  for (uint64_t Report::* count : {&Report::bytes, &Report::bytes_in_place, &Report::bytes_staged,
-                                   &Report::bytes_buffered, &Report::bytes_read, &Report::requests}) {
+  for (uint64_t Report::* count :
+       {&Report::bytes, &Report::bytes_in_place, &Report::bytes_staged, &Report::bytes_buffered,
+        &Report::bytes_mapped, &Report::bytes_read, &Report::requests}) {
     total.*count += part.*count;
   }
   total.largest_request_bytes = std::max(total.largest_request_bytes, part.largest_request_bytes);

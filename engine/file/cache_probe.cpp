@@ -47,6 +47,12 @@ class MincoreProbe final : public CacheProbe {
     return true;
   }
 
+  std::optional<uint64_t> count_pages() const {
+    std::vector<unsigned char> states(static_cast<size_t>((mapped_bytes_ + page_ - 1) / page_));
+    if (!is_mapped() || mincore(mapping_, mapped_bytes_, states.data()) != 0) return std::nullopt;
+    return std::count_if(states.begin(), states.end(), [](unsigned state) { return (state & 1U) != 0; });
+  }
+
  private:
   // Looking at every page of a chunk would cost a tenth as much as copying it.
   static constexpr uint64_t kSamples = 3;
@@ -109,10 +115,6 @@ class NoWaitProbe final : public CacheProbe {
     fetched_.clear();
   }
 
- private:
-  // Each miss is a seek on a rotating disk, so after a few, only one chunk in 33 is asked about.
-  static constexpr uint32_t kLongestBackOff = 5;
-
   bool reads_without_waiting([[maybe_unused]] uint64_t offset) {
 #if defined(RWF_NOWAIT) && !defined(WEIGHTLIFT_ANDROID_POLICY)
     char byte = 0;
@@ -130,12 +132,61 @@ class NoWaitProbe final : public CacheProbe {
     return false;
   }
 
+ private:
+  // Each miss is a seek on a rotating disk, so after a few, only one chunk in 33 is asked about.
+  static constexpr uint32_t kLongestBackOff = 5;
+
   const OpenFile& file_;
   int fd_;
   std::vector<uint64_t> fetched_;
   uint32_t misses_ = 0;
   uint32_t to_skip_ = 0;
 };
+
+// cachestat is one call where mincore needs six. On overlayfs it sees nothing.
+std::optional<uint64_t> ask_cachestat([[maybe_unused]] const OpenFile& file, [[maybe_unused]] int fd,
+                                      [[maybe_unused]] uint64_t begin, [[maybe_unused]] uint64_t end) {
+#ifndef WEIGHTLIFT_ANDROID_POLICY
+  const std::array<uint64_t, 2> range{begin, end - begin};
+  std::array<uint64_t, 5> counts{};
+  if (!file.storage.is_overlay && syscall(kernel::kCachestat, fd, range.data(), counts.data(), 0) == 0)
+    return counts[0];
+#endif
+  return std::nullopt;
+}
+
+uint64_t pages_between(uint64_t begin, uint64_t end) {
+  return (end - 1) / page_bytes() - begin / page_bytes() + 1;
+}
+
+std::optional<uint64_t> ask_mincore(const OpenFile& file, int fd, uint64_t begin, uint64_t end) {
+  constexpr uint64_t kWindow = 128 << 20;
+  if (!mincore_is_honest(file, fd)) return std::nullopt;
+  uint64_t pages = 0;
+  for (; begin < end; begin = align_down(begin + kWindow, kWindow)) {
+    const std::optional<uint64_t> found =
+        MincoreProbe(fd, begin, std::min(end, align_down(begin + kWindow, kWindow))).count_pages();
+    if (!found) return std::nullopt;
+    pages += *found;
+  }
+  return pages;
+}
+
+// Estimates the cached pages from evenly spaced ones, and leaves the cache as it was.
+std::optional<uint64_t> ask_by_reading(const OpenFile& file, uint64_t begin, uint64_t end) {
+  if (file.own.direct < 0 || file.own.buffered < 0) return std::nullopt;  // Readahead can't be turned off.
+  const uint64_t samples = std::clamp<uint64_t>((end - begin) / kHugePageBytes, 1, 64);
+  const bool read_ahead = file.reads_ahead();
+  file.set_readahead(false);
+  NoWaitProbe probe(file, file.own.buffered);
+  uint64_t hits = 0;
+  for (uint64_t sample = 0; sample < samples; ++sample)
+    hits += probe.reads_without_waiting(begin + (end - begin) / (2 * samples) * (2 * sample + 1)) ? 1 : 0;
+  const bool could_tell = hits == samples || probe.fetched_pages();
+  probe.drop_fetched_pages();
+  file.set_readahead(read_ahead);
+  return could_tell ? std::optional(pages_between(begin, end) * hits / samples) : std::nullopt;
+}
 
 }  // namespace
 
@@ -154,17 +205,19 @@ std::unique_ptr<CacheProbe> CacheProbe::open(const OpenFile& file, int fd, uint6
 
 std::optional<bool> is_all_cached(const OpenFile& file, uint64_t begin, uint64_t end) {
   const int fd = file.own.buffered;
-#ifndef WEIGHTLIFT_ANDROID_POLICY
-  // cachestat is one call where mincore needs six. On overlayfs it sees nothing.
-  const std::array<uint64_t, 2> range{begin, end - begin};
-  std::array<uint64_t, 5> counts{};
-  const uint64_t page = page_bytes();
-  if (!file.storage.is_overlay && syscall(kernel::kCachestat, fd, range.data(), counts.data(), 0) == 0)
-    return counts[0] == (end - 1) / page - begin / page + 1;
-#endif
+  if (const auto pages = ask_cachestat(file, fd, begin, end)) return *pages == pages_between(begin, end);
   MincoreProbe probe(fd, begin, end);
   if (probe.is_mapped() && !probe.is_cached(begin, end)) return false;
   return probe.is_mapped() && mincore_is_honest(file, fd) ? std::optional(true) : std::nullopt;
+}
+
+std::optional<uint64_t> count_cached(const OpenFile& file, uint64_t begin, uint64_t end) {
+  const int fd = file.any_descriptor();
+  std::optional<uint64_t> pages = ask_cachestat(file, fd, begin, end);
+  if (!pages) pages = ask_mincore(file, fd, begin, end);
+  if (!pages) pages = ask_by_reading(file, begin, end);
+  if (!pages) return std::nullopt;
+  return std::min(*pages * page_bytes(), end - begin);
 }
 
 }  // namespace weightlift::detail

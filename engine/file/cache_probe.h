@@ -33,4 +33,7 @@ class CacheProbe {
 // it can't tell.
 std::optional<bool> is_all_cached(const OpenFile& file, uint64_t begin, uint64_t end);
 
+// As File::cached_bytes(), for a range that isn't empty, of a file that has descriptors.
+std::optional<uint64_t> count_cached(const OpenFile& file, uint64_t begin, uint64_t end);
+
 }  // namespace weightlift::detail

@@ -4,6 +4,8 @@
 
 #include "base/access.h"
 #include "base/errors.h"
+#include "file/blocking_read.h"
+#include "file/cache_probe.h"
 #include "file/open_file.h"
 #include "file/parking.h"
 #include "file/read_now.h"
@@ -95,6 +97,19 @@ Result<void> File::read(uint64_t offset, void* data, size_t size) const noexcept
     return Error(ErrorCode::InvalidArgument, "the destination is a null pointer: allocate it first");
   return without_throwing(
       [&] { return detail::read_now(*file_, base_ + offset, {static_cast<std::byte*>(data), size}); });
+}
+
+Result<uint64_t> File::cached_bytes() const noexcept {
+  if (size_ == 0) return uint64_t{0};
+  return without_throwing([&]() -> Result<uint64_t> {
+    const detail::Lease lease = file_->is_parked() ? detail::wait_for_lease(*file_) : detail::Lease();
+    if (lease.error != 0) return detail::read_error(*file_, {base_, size_, lease.error});
+    if (const auto bytes = detail::count_cached(lease.file ? *lease.file : *file_, base_, base_ + size_))
+      return *bytes;
+    return make_error(ErrorCode::Unsupported, 0,
+                      FMT_COMPILE("the kernel won't tell how much of '{}' is cached: ask as its owner"),
+                      name());
+  });
 }
 
 const char* File::name() const noexcept { return file_->name.c_str(); }

@@ -74,6 +74,8 @@ class OpenFile {
 
   // What to read from now. The flags of the caller's description may change, so each load asks again.
   Descriptors descriptors();
+  // For calls to which O_DIRECT makes no difference.
+  int any_descriptor() const { return shared_fd_ >= 0 ? shared_fd_ : own.buffered; }
 
   // A direct load needs readahead off, or reading a head would fill the page cache. A buffered load is up to
   // three times faster with it on. The latest load decides, and the caller's own description is left alone.

@@ -19,12 +19,19 @@ Destination::Destination(Buffer& buffer, uint64_t offset) noexcept
   if (!buffer_) return;
   using Kind = detail::HostMemory::Kind;
   const Kind kind = buffer_->memory->kind();
-  hint_ = kind == Kind::DmaBuf ? MemoryHint::Unpinnable : MemoryHint::HugePages;
+  // A direct read into a mapping of a file would have to be guarded against a fork.
+  hint_ = kind == Kind::DmaBuf || kind == Kind::File ? MemoryHint::Unpinnable : MemoryHint::HugePages;
   is_memfd_ = kind == Kind::Memfd;
   if (kind == Kind::DmaBuf || kind == Kind::Udmabuf) dma_buf_ = buffer.fd();
 }
 
 Destination::Destination(Sink& sink, uint64_t offset) noexcept : offset_(offset), sink_(&sink) {}
+
+Destination Destination::in_mapping(Buffer& mapping, uint64_t offset) noexcept {
+  Destination destination(mapping, offset);
+  destination.is_in_mapping_ = true;
+  return destination;
+}
 
 Destination Destination::after(uint64_t bytes) const noexcept {
   Destination later = *this;

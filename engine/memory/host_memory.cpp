@@ -87,6 +87,31 @@ Result<std::shared_ptr<HostMemory>> HostMemory::map(Kind kind, int mapped, uint6
   return memory;
 }
 
+std::shared_ptr<HostMemory> HostMemory::map_file(int fd, Origin origin, uint64_t size) {
+  auto memory = std::make_shared<HostMemory>();
+  errno = ENOMEM;
+  if (size > std::numeric_limits<size_t>::max() / 2) return nullptr;
+  // The kernel maps a huge page of the cache in one step only where the address lines up with the offset.
+  const auto lead = static_cast<size_t>(origin.offset % kHugePageBytes);
+  const auto length = static_cast<size_t>(align_up(size, page_bytes()));
+  std::byte* room = map_aligned(lead + length, kHugePageBytes, PROT_NONE);
+  if (room == nullptr) return nullptr;
+  if (lead > 0) munmap(room, lead);
+  // Without MAP_NORESERVE, a file that is larger than memory would be refused as if all of it were written.
+  if (mmap(room + lead, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, fd,
+           static_cast<off_t>(origin.offset)) == MAP_FAILED) {
+    const int error = errno;
+    munmap(room + lead, length);
+    errno = error;
+    return nullptr;
+  }
+  memory->kind_ = Kind::File;
+  memory->origin_ = origin;
+  memory->data_ = room + lead;
+  memory->mapped_bytes_ = length;
+  return memory;
+}
+
 HostMemory::~HostMemory() {
   if (mapped_bytes_ == 0) {
     std::free(data_);
@@ -102,7 +127,7 @@ void HostMemory::discard() const {
 // Dropping part of a huge page frees nothing until the page is split, and khugepaged would then fill the hole
 // to make it huge again.
 void HostMemory::discard_for_good(std::byte* data, size_t size) {
-  if (!is_private_mapping() || lost_in_fork()) return;
+  if ((!is_private_mapping() && kind_ != Kind::File) || lost_in_fork()) return;
   const auto offset = static_cast<uint64_t>(data - data_);
   const uint64_t begin = align_up(offset, page_bytes());
   const uint64_t end = align_down(offset + size, page_bytes());
@@ -110,7 +135,7 @@ void HostMemory::discard_for_good(std::byte* data, size_t size) {
   const auto advise = [this](uint64_t from, uint64_t to, int advice) {
     if (from < to) madvise(data_ + from, static_cast<size_t>(to - from), advice);
   };
-  if ((begin | end) % kHugePageBytes != 0) {
+  if (kind_ != Kind::File && (begin | end) % kHugePageBytes != 0) {
     // One range covers all the holes: a range for each would use up the mappings that a process may have.
     std::unique_lock lock(lock_);
     holes_begin_ = std::min(holes_begin_, align_down(begin, kHugePageBytes));

@@ -23,6 +23,16 @@ class HostMemory {
     Memfd,
     DmaBuf,   // Mapped through its own descriptor. The kernel can't pin such memory for a direct read.
     Udmabuf,  // Mapped through its memfd.
+    File,     // A private mapping of one.
+  };
+
+  // The byte of a file that a mapping shows at its start.
+  struct Origin {
+    uint64_t filesystem = 0;
+    uint64_t inode = 0;
+    uint64_t offset = 0;
+
+    bool operator==(const Origin&) const = default;
   };
 
   // Huge pages, or the heap when it is smaller than one. A direct read into scattered small pages is split
@@ -32,6 +42,10 @@ class HostMemory {
   // Maps `size` bytes of `mapped`, which may be `handle` itself, and keeps `handle`.
   static Result<std::shared_ptr<HostMemory>> map(Kind kind, int mapped, uint64_t size, UniqueFd handle);
 
+  // Maps `size` bytes, at least one, of the file `fd` from `origin`, which is on a page. Gives null and sets
+  // errno if it can't.
+  static std::shared_ptr<HostMemory> map_file(int fd, Origin origin, uint64_t size);
+
   HostMemory() = default;
   HostMemory(const HostMemory&) = delete;
   HostMemory& operator=(const HostMemory&) = delete;
@@ -39,6 +53,7 @@ class HostMemory {
 
   std::byte* data() const { return data_; }
   Kind kind() const { return kind_; }
+  const Origin& origin() const { return origin_; }
   int fd() const { return handle_.get(); }
   // For a handle that can be made only after the mapping.
   void keep(UniqueFd handle) { handle_ = std::move(handle); }
@@ -61,6 +76,7 @@ class HostMemory {
 
   Kind kind_ = Kind::Private;
   UniqueFd handle_;
+  Origin origin_;
   std::byte* data_ = nullptr;
   size_t mapped_bytes_ = 0;            // 0 for the heap.
   ForkSafeLock lock_;                  // For the next three.

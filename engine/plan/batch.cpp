@@ -100,6 +100,7 @@ bool adjoins(const Span& before, const Span& after) {
 }
 
 MemoryKind kind_of(const Destination& destination, bool stage_unknown_memory) {
+  if (Access::is_in_mapping(destination)) return MemoryKind::Mapped;
   const MemoryHint hint = Access::hint(destination);
   if (hint == MemoryHint::HugePages)
     return Access::is_memfd(destination) ? MemoryKind::Memfd : MemoryKind::Pinnable;
@@ -113,6 +114,14 @@ void prefetch(const Read& read) {
   __builtin_prefetch(&read.destination);
   __builtin_prefetch(&read.outer_repeats);
 }
+
+// What is sorted in place of a read or a span: the file or the sink that it lies in, where, and its index.
+struct Key {
+  size_t within;
+  uint64_t offset;
+  size_t index;
+  auto operator<=>(const Key&) const = default;
+};
 
 // Makes a batch in two passes over the reads: add() takes them as listed, and join() in the order of reading.
 // Between the two, only a small key is kept and sorted for each read.
@@ -146,7 +155,10 @@ class BatchBuilder {
       batch_.dma_bufs[*dma_buf].reads.push_back(index);
     }
     batch_.bytes += span->bytes;
-    batch_.bytes_to_memory += span->memory != nullptr ? span->bytes : 0;
+    if (span->memory != nullptr) {
+      (Access::is_in_mapping(read.destination) ? batch_.files[source].mapped_bytes
+                                               : batch_.bytes_to_memory) += span->bytes;
+    }
     keys_.push_back({source, span->offset, index});
     return {};
   }
@@ -162,11 +174,11 @@ class BatchBuilder {
     batch_.members.reserve(keys_.size());
     for (size_t i = 0; i < keys_.size(); ++i) {
       // A shuffled list is visited at random. Without this, the cache misses take longer than the sort.
-      if (i + 8 < keys_.size()) prefetch(reads_[keys_[i + 8].read]);
+      if (i + 8 < keys_.size()) prefetch(reads_[keys_[i + 8].index]);
       const Key& key = keys_[i];
-      const Read& read = reads_[key.read];
+      const Read& read = reads_[key.index];
       Span span = *to_span(read, batch_.groups);
-      span.source = key.source;
+      span.source = key.within;
       span.memory_kind = kind_of(read.destination, stage_unknown_memory);
       span.dma_buf = dma_buf_of(read);
       span.first_member = batch_.members.size();
@@ -175,19 +187,12 @@ class BatchBuilder {
       } else {
         spans.push_back(span);
       }
-      batch_.members.push_back({key.read, Access::base(read.file), spans.back().bytes});
+      batch_.members.push_back({key.index, Access::base(read.file), spans.back().bytes});
     }
     return std::move(batch_);
   }
 
  private:
-  struct Key {
-    size_t source;
-    uint64_t offset;
-    size_t read;
-    auto operator<=>(const Key&) const = default;
-  };
-
   // Lists the dma-buf if it is new.
   std::optional<uint32_t> dma_buf_of(const Read& read) {
     const std::optional<int> fd = Access::dma_buf(read.destination);
@@ -213,15 +218,14 @@ size_t read_at(const Batch& batch, const Span& span, uint64_t position) {
 }
 
 Result<void> check_no_overlap(const Batch& batch) {
-  std::vector<const Span*> sorted;
+  std::vector<Key> sorted;
   sorted.reserve(batch.spans.size());
-  for (const Span& span : batch.spans) sorted.push_back(&span);
-  std::sort(sorted.begin(), sorted.end(), [](const Span* a, const Span* b) {
-    return std::pair(address_of(a->sink), target(*a)) < std::pair(address_of(b->sink), target(*b));
-  });
+  for (const Span& span : batch.spans)
+    sorted.push_back({static_cast<size_t>(address_of(span.sink)), target(span), sorted.size()});
+  std::sort(sorted.begin(), sorted.end());
   for (size_t i = 1; i < sorted.size(); ++i) {
-    const Span& before = *sorted[i - 1];
-    const Span& after = *sorted[i];
+    const Span& before = batch.spans[sorted[i - 1].index];
+    const Span& after = batch.spans[sorted[i].index];
     const uint64_t distance = target(after) - target(before);
     if (before.sink == after.sink && distance < before.bytes) {
       return make_error(ErrorCode::InvalidArgument, 0,

@@ -20,6 +20,7 @@ enum class MemoryKind : uint8_t {
   Memfd,         // So is this, but it gets huge pages only on request.
   UnknownPages,  // It is staged, in case its pages are small.
   Unpinnable,
+  Mapped,  // It shows the file's own bytes, so nothing is written to it.
 };
 
 // Some rows of a span, or some smaller groups of them, that are repeated as a whole.
@@ -51,6 +52,7 @@ struct Span {
 
   // Whether direct reads into its memory are worth trying.
   bool in_place() const { return memory_kind == MemoryKind::Pinnable || memory_kind == MemoryKind::Memfd; }
+  bool mapped() const { return memory_kind == MemoryKind::Mapped; }
   bool strided() const { return row_bytes != bytes; }
 
   uint64_t offset_at(uint64_t position) const {
@@ -84,6 +86,7 @@ struct BatchFile {
   uint64_t begin = UINT64_MAX;  // Its spans lie between these offsets.
   uint64_t end = 0;
   uint64_t bytes = 0;
+  uint64_t mapped_bytes = 0;  // Among `bytes`.
 };
 
 // A dma-buf of a batch, and what the batch puts into it.
@@ -110,7 +113,7 @@ struct Batch {
   std::vector<size_t> empty_reads;  // In ascending order.
   size_t read_count = 0;
   uint64_t bytes = 0;
-  uint64_t bytes_to_memory = 0;
+  uint64_t bytes_to_memory = 0;  // Without those that are mapped.
 
   // In the order that the reads first name them.
   std::vector<BatchFile> files;

@@ -34,13 +34,19 @@ uint64_t dense_bytes(const Span& span) {
   return bytes;
 }
 
+// A mapped chunk is one range of one mapping, gaps included.
+bool may_share_chunks(const Span& a, const Span& b) {
+  return a.mapped() == b.mapped() &&
+         (!a.mapped() || address_of(a.memory) - a.offset == address_of(b.memory) - b.offset);
+}
+
 }  // namespace
 
 Plan::Plan(std::span<const Span> spans, Order order) : spans_(spans) {
   for (size_t i = 0; i < spans.size(); ++i) {
     const Span& span = spans[i];
     // A run is read by offset, so in the caller's order it can only grow forwards.
-    const bool joins = i > 0 && span.source == spans[i - 1].source &&
+    const bool joins = i > 0 && span.source == spans[i - 1].source && may_share_chunks(span, spans[i - 1]) &&
                        span.offset <= runs_.back().end + kWidestGap &&
                        (order == Order::File || span.offset >= runs_.back().end);
     if (!joins) {
@@ -59,27 +65,40 @@ Chunk Plan::next(const Routes& routes, ChunkSizes sizes) {
   uint64_t limit = routes.direct ? align_down(start, routes.block) + sizes.most
                                  : align_down(start, kBlockBytes) + std::max(sizes.most, sizes.streamed);
 
-  if (routes.direct && routes.buffered_edges && runs_by_source_[chunk.source] <= kMostRunsWithEdges) {
+  const bool mapped = spans_[first_cursor()->span].mapped();
+  if (mapped || (!routes.direct && sizes.fetched != 0)) limit = start - start % sizes.fetched + sizes.fetched;
+
+  if (!mapped && routes.direct && routes.buffered_edges &&
+      runs_by_source_[chunk.source] <= kMostRunsWithEdges) {
     const Stretch body{align_up(runs_[run_].begin, routes.block), align_down(runs_[run_].end, routes.block)};
     chunk.edge = start < body.begin || start >= body.end;
     if (body.size() > 0 && start < body.end) limit = std::min(limit, chunk.edge ? body.begin : body.end);
   }
   if (chunk.edge || !routes.direct) chunk.route = Route::Buffered;
 
-  gather(chunk, limit, routes, sizes);
+  if (mapped) {
+    chunk.route = Route::Mapped;
+    while (first_cursor() != nullptr && first_cursor()->offset < limit) take(chunk, limit);
+  } else {
+    gather(chunk, limit, routes, sizes);
+  }
   route(chunk, routes);
   if (first_cursor() == nullptr) ++run_;
   return chunk;
 }
 
 void Plan::route(Chunk& chunk, const Routes& routes) const {
-  const bool direct = routes.direct && chunk.route != Route::Buffered;
+  const bool direct = routes.direct && chunk.is_direct();
   const uint64_t unit = direct ? routes.block : 1;
   chunk.offset = align_down(chunk.wanted_begin, unit);
   chunk.length = align_up(chunk.wanted_end, unit) - chunk.offset;
 
   const Piece& piece = chunk.pieces.front();
   const Span& span = spans_[piece.span];
+  if (span.mapped()) {
+    chunk.address = span.memory + piece.begin;
+    return;
+  }
   const Stretch stretch = straight_stretch(span, piece.begin, direct, routes);
   const bool straight =
       chunk.pieces.size() == 1 && piece.end - piece.begin == chunk.length && stretch.size() >= chunk.length;
@@ -101,10 +120,10 @@ const Plan::Cursor* Plan::first_cursor() {
 void Plan::gather(Chunk& chunk, uint64_t limit, const Routes& routes, ChunkSizes sizes) {
   while (const Cursor* cursor = first_cursor()) {
     const Span& span = spans_[cursor->span];
-    const Stretch stretch = straight_stretch(span, cursor->position, chunk.route != Route::Buffered, routes);
+    const Stretch stretch = straight_stretch(span, cursor->position, chunk.is_direct(), routes);
     if (stretch.size() >= kShortestStretch) {
       if (chunk.pieces.empty() && stretch.begin == cursor->offset) {
-        if (chunk.route != Route::Buffered && stretch.size() > sizes.most) {
+        if (chunk.is_direct() && stretch.size() > sizes.most) {
           // End where a huge page does, so that no two threads fault in the same one.
           limit = std::min(
               limit, stretch.begin + sizes.most - address_of(span.memory + cursor->position) % sizes.most);

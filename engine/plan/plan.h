@@ -17,6 +17,7 @@ enum class Route {
   InPlace,   // O_DIRECT into the destination.
   Staged,    // O_DIRECT into staging memory.
   Buffered,  // Through the page cache: into the destination if that is one range of memory, else staging.
+  Mapped,    // Into the page cache, which the destination maps.
 };
 
 // What a load may do with one of its files. Refusals only ever turn these off.
@@ -32,6 +33,8 @@ struct Routes {
 struct ChunkSizes {
   uint64_t most = 0;      // A multiple of the file's block, if the file is read directly.
   uint64_t streamed = 0;  // A buffered chunk that needs no staging may have this many, if that is more.
+  // A mapped chunk ends at the next multiple of this. Unless it is 0, so does a buffered one, at the latest.
+  uint64_t fetched = 0;
 };
 
 // The positions [begin, end) of a span.
@@ -53,6 +56,10 @@ struct Chunk {
   uint64_t offset = 0;  // What is read: for a direct route, the wanted range padded to whole blocks.
   uint64_t length = 0;
   std::byte* address = nullptr;  // Null if it is read into staging memory.
+  // Whether the page cache is made to read the whole huge pages that it lies in: see file/page_cache.h.
+  bool fetches = false;
+
+  bool is_direct() const { return route == Route::InPlace || route == Route::Staged; }
 };
 
 // Cuts spans into chunks, one at a time and with no I/O.
@@ -65,6 +72,8 @@ struct Chunk {
 //     chunks      head |   in place    |    staged     |tail
 //
 // In a file that has many runs, heads and tails would add up in the page cache. There they are staged too.
+//
+// The spans of one mapping form runs of their own, which have no head or tail.
 class Plan {
  public:
   // Reading across a gap this wide costs about as much as one more request.

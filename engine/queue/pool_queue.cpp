@@ -29,9 +29,7 @@ class PoolQueue final : public ReadQueue {
  private:
   void read(Request& request) {
     request.before_read();
-    const ssize_t count =
-        pread(request.fd, request.address, request.length, static_cast<off_t>(request.offset));
-    request.after_read(count < 0 ? -errno : static_cast<int32_t>(count));
+    request.after_read(request.read_on_this_thread());
     completed_.post(request);
   }
 
@@ -41,6 +39,11 @@ class PoolQueue final : public ReadQueue {
 };
 
 }  // namespace
+
+int32_t Request::read_on_this_thread() {
+  const ssize_t count = pread(fd, address, length, static_cast<off_t>(offset));
+  return count < 0 ? -errno : static_cast<int32_t>(count);
+}
 
 std::unique_ptr<ReadQueue> make_pool_queue(uint32_t threads, Doorbell& doorbell) {
   return std::make_unique<PoolQueue>(threads, doorbell);

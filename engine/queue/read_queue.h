@@ -22,7 +22,9 @@ struct Request : Linked<Request> {
     // If its first page is absent, btrfs buffers a direct read in silence. The read would fault anyway.
     if (direct) *address = {};
   }
-  // And this with the kernel's answer.
+  // The pool calls this to do the read, and the ring never. It blocks, and returns what `result` describes.
+  virtual int32_t read_on_this_thread();
+  // Either queue calls this with the kernel's answer.
   virtual void after_read(int32_t answer) { result = answer; }
 
   int fd = -1;

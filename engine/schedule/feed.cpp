@@ -14,6 +14,9 @@ namespace {
 constexpr size_t kMostCached = 4096;
 // How many chunks may wait in streams. That is 4 GiB of the file or more.
 constexpr size_t kMostFollowing = 1024;
+// Mapping what is cached takes less time than handing it to a thread. So while mapped chunks are found in the
+// cache, each is twice as long as the last, up to 64 MiB.
+constexpr uint32_t kMostDoublings = 4;
 
 }  // namespace
 
@@ -43,6 +46,11 @@ ChunkSizes Feed::sizes_for(Source& source) const {
   // stream's chunk, which takes long on a mount.
   const bool keeps_streams_short = source.file().storage.is_fuse || priority_ == Priority::Low;
   if (!last_was_cached_) sizes.streamed = limits.streamed_chunk_bytes / (keeps_streams_short ? 4 : 1);
+  if (source.fills_cache() && !source.on_ring()) {
+    // A fault reads two huge pages, so threads whose chunks were smaller would get in each other's way.
+    const bool is_short = priority_ == Priority::Low || limits.streamed_chunk_bytes == 0;
+    sizes.fetched = is_short ? limits.chunk_bytes : 2 * kHugePageBytes << mapped_hits_;
+  }
 
   if (tuner.wants_large_requests(priority_) && !source.needs_order()) {
     // What a sink lends is worth more than large requests, unless it is too little to fill the pipe.
@@ -61,7 +69,10 @@ Transfer* Feed::cut() {
   Chunk chunk = plan_.next(routes, sizes_for(source));
   const bool cached = !chunk.edge && source.is_cached(chunk);
   if (!chunk.edge) last_was_cached_ = cached;
-  if (cached) {
+  const bool mapped = chunk.route == Route::Mapped;
+  mapped_hits_ = mapped && cached ? std::min(mapped_hits_ + 1, kMostDoublings) : 0;
+  chunk.fetches = !cached && source.should_fetch(chunk);
+  if (cached && !mapped) {
     chunk.route = Route::Buffered;
     plan_.route(chunk, routes);
   }
@@ -71,7 +82,7 @@ Transfer* Feed::cut() {
 
   // With one read at a time there is nothing to overlap, so every chunk keeps its place in the order.
   const bool waits_apart = cached && chunk.address != nullptr && limits.depth > 1;
-  if (waits_apart && join_last_copy(chunk, limits)) return nullptr;
+  if (waits_apart && !mapped && join_last_copy(chunk, limits)) return nullptr;
   auto* transfer = new Transfer(job_, std::move(chunk), next_sequence_++, cached);
   // A device that only tries streams may soon go back, so little is cut for it meanwhile.
   const bool may_split = !keeps_order_ && routes.direct == source.routes().direct;
@@ -84,7 +95,8 @@ Transfer* Feed::cut() {
 bool Feed::join_stream(Transfer& transfer, const Source& source) {
   const Chunk& chunk = transfer.chunk();
   const bool streams =
-      !transfer.cached() && (source.needs_order() || (chunk.route == Route::Buffered && !chunk.edge));
+      !transfer.cached() &&
+      (source.needs_order() || (chunk.route == Route::Buffered && !chunk.edge && !chunk.fetches));
   Transfer* last = std::exchange(last_in_stream_, streams ? &transfer : nullptr);
   if (!streams || last == nullptr || last->chunk().source != chunk.source ||
       chunk.wanted_begin < last->chunk().wanted_begin ||

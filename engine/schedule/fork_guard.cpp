@@ -27,7 +27,7 @@ Result<ForkGuard> ForkGuard::from(const std::vector<Read>& reads, const Batch& b
       guard.allocations_.push_back({buffer->memory.get()});
     }
     ++guard.allocations_[allocation].unfinished_reads;
-    guard.allocation_of_read_.resize(reads.size(), kNone);
+    if (guard.allocation_of_read_.empty()) guard.allocation_of_read_ = std::vector(reads.size(), kNone);
     guard.allocation_of_read_[read] = allocation;
   }
   return guard;

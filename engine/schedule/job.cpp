@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "schedule/cache_filling.h"
+
 namespace weightlift::detail {
 namespace {
 
@@ -15,7 +17,7 @@ constexpr uint64_t kLargestCopyOnTheSpot = 32 << 10;
 
 Result<void> Job::check(const LoadOptions& options) {
   const auto within = [](auto value, auto first, auto last) { return first <= value && value <= last; };
-  if (!within(options.cache, Cache::Auto, Cache::Buffered) ||
+  if (!within(options.cache, Cache::Auto, Cache::Keep) ||
       !within(options.priority, Priority::Low, Priority::High) ||
       !within(options.order, Order::File, Order::Given)) {
     return Error(ErrorCode::InvalidArgument,
@@ -33,6 +35,7 @@ Result<std::unique_ptr<Job>> Job::submit(const std::vector<Read>& reads, const L
   if (auto checked = check(options); !checked) return checked.error();
   Result<Batch> batch = Batch::from(reads, options);
   if (!batch) return batch.error();
+  if (auto checked = check_mapped_reads(reads, options, services.platform); !checked) return checked.error();
   Result<ForkGuard> fork_guard = ForkGuard::from(reads, *batch);
   if (!fork_guard) return fork_guard.error();
 
@@ -64,6 +67,7 @@ Result<void> Job::set_up() {
   for (size_t index = 0; index < batch_.files.size(); ++index)
     sources_.emplace_back(batch_, index, options_, services_.limits.chunk_bytes, outcome_);
   choose_queues();
+  note_risks_of_filling(batch_, sources_, services_.platform, outcome_);
   if (outcome_.failed()) return outcome_.result();
 
   Result<std::vector<DmaBufName>> dma_bufs = dma_bufs_.identify();
@@ -86,6 +90,11 @@ void Job::choose_queues() {
     if (!services_.why_no_ring.empty()) outcome_.note(FMT_COMPILE("{}"), services_.why_no_ring);
   } else if (services_.platform.has_pools()) {
     for (Source& source : sources_) {
+      if (source.fills_cache()) {  // That takes page faults, which only a thread can have.
+        source.leave_ring();
+        outcome_.uses_pool();
+        continue;
+      }
       // On the ring, the scheduler's own thread would have to open a parked file, and might stall.
       if (!source.file().storage.is_fuse && !source.file().is_parked()) continue;
       source.leave_ring();

@@ -36,7 +36,10 @@ StagingReason why_staged(const Span& span, const Piece& piece, const Routes& rou
   return span.memory_kind == MemoryKind::UnknownPages ? kUnknownPages : kSmallPieces;
 }
 
-Work work_of_read(const Transfer& transfer) { return transfer.cached() ? Work::Copy : Work::Storage; }
+Work work_of_read(const Transfer& transfer) {
+  if (!transfer.cached()) return Work::Storage;
+  return transfer.chunk().route == Route::Mapped ? Work::Fault : Work::Copy;
+}
 
 }  // namespace
 
@@ -68,12 +71,16 @@ void Ledger::read_ended(Transfer& transfer, bool reached_kernel) {
   (transfer.chunk().edge ? edges_ : blocks_)
       .end(end(work_of_read(transfer), transfer.since(), &transfer.chunk()));
   if (!reached_kernel) return;
+  const auto bytes = static_cast<uint64_t>(std::max(transfer.result, 0));
+  if (work_of_read(transfer) == Work::Fault) {
+    mapped_from_cache_ += bytes;
+    return;
+  }
   ++requests_;
   largest_request_ = std::max<uint64_t>(largest_request_, transfer.length);
   (transfer.cached()                          ? read_from_cache_
    : transfer.flight().stream.file != nullptr ? read_in_streams_
-                                              : read_deep_) +=
-      static_cast<uint64_t>(std::max(transfer.result, 0));
+                                              : read_deep_) += bytes;
 }
 
 void Ledger::prefaulted(const Transfer& transfer) {
@@ -84,7 +91,8 @@ void Ledger::prefaulted(const Transfer& transfer) {
 }
 
 void Ledger::delivered(const Chunk& chunk, const Piece& piece, const Routes& routes) {
-  (chunk.route == Route::InPlace ? in_place_
+  (chunk.route == Route::InPlace  ? in_place_
+   : chunk.route == Route::Mapped ? mapped_
    : chunk.route == Route::Buffered
        ? buffered_
        : staged_by_reason_[why_staged(batch_->spans[piece.span], piece, routes)]) += piece.end - piece.begin;
@@ -94,7 +102,8 @@ void Ledger::write_into(Report& report, const Storage* storage, const Tuner* tun
   report.bytes_in_place = in_place_;
   report.bytes_staged = std::accumulate(staged_by_reason_.begin(), staged_by_reason_.end(), uint64_t{0});
   report.bytes_buffered = buffered_;
-  report.bytes = report.bytes_in_place + report.bytes_staged + report.bytes_buffered;
+  report.bytes_mapped = mapped_;
+  report.bytes = in_place_ + report.bytes_staged + buffered_ + mapped_;
   report.bytes_read = read_deep_ + read_in_streams_ + read_from_cache_;
   report.requests = requests_;
   report.largest_request_bytes = largest_request_;
@@ -116,9 +125,9 @@ void Ledger::write_into(Report& report, const Storage* storage, const Tuner* tun
   }
   if (storage == nullptr) return;
   report.storage = storage->name;
-  report.way = read_in_streams_ > read_deep_ + read_from_cache_ ? Way::Streams : Way::Deep;
-  report.why_way =
-      read_from_cache_ > read_deep_ + read_in_streams_ ? kWasCached : tuner->reason_for(report.way);
+  const uint64_t from_cache = read_from_cache_ + mapped_from_cache_;
+  report.way = read_in_streams_ > read_deep_ + from_cache ? Way::Streams : Way::Deep;
+  report.why_way = from_cache > read_deep_ + read_in_streams_ ? kWasCached : tuner->reason_for(report.way);
 }
 
 }  // namespace weightlift::detail

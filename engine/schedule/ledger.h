@@ -72,10 +72,12 @@ class Ledger {
 
   uint64_t in_place_ = 0;
   uint64_t buffered_ = 0;
+  uint64_t mapped_ = 0;
   std::array<uint64_t, 6> staged_by_reason_{};
   uint64_t read_deep_ = 0;
   uint64_t read_in_streams_ = 0;
   uint64_t read_from_cache_ = 0;
+  uint64_t mapped_from_cache_ = 0;
   uint64_t requests_ = 0;
   uint64_t largest_request_ = 0;
   uint64_t bytes_judged_ = 0;  // Of the destination: whether their pages are huge.

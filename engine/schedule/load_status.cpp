@@ -15,7 +15,7 @@ LoadStatus::LoadStatus(const std::vector<Read>& reads, const Batch& batch, Mailb
   for (size_t read = 0; read < reads.size(); ++read) {
     const auto& buffer = Access::part(reads[read].destination);
     if (!buffer) continue;
-    buffers_.resize(reads.size());
+    if (buffers_.empty()) buffers_ = std::vector<std::shared_ptr<BufferPart>>(reads.size());
     buffers_[read] = buffer;
   }
 }

@@ -27,7 +27,8 @@ class Platform : public Clock {
 
   virtual Result<std::shared_ptr<StagingPool>> make_staging(size_t size, size_t slot_bytes) = 0;
 
-  // How much more memory the process could have, if that can be learned. It opens files.
+  // How much more memory the process could have, if that can be learned. It opens files. Safe from any
+  // thread.
   virtual std::optional<uint64_t> memory_room() const = 0;
   // Whether new private memory gets huge pages. It calls mincore.
   virtual bool has_huge_pages() const = 0;

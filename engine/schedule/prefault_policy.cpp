@@ -18,7 +18,7 @@ PrefaultPolicy::PrefaultPolicy(const Batch& batch, Cache cache)
 std::optional<Prefault> PrefaultPolicy::choose(const Chunk& chunk) {
   const Piece& piece = chunk.pieces.front();
   const Span& span = batch_.spans[piece.span];
-  if (span.memory == nullptr || span.memory_kind == MemoryKind::Unpinnable ||
+  if (span.memory == nullptr || span.memory_kind == MemoryKind::Unpinnable || span.mapped() ||
       piece.end - piece.begin < kShortestPrefault) {
     return std::nullopt;
   }

@@ -68,8 +68,7 @@ bool Reader::ask_for_slot(const Transfer& transfer, Turn::Demand& demand) {
   if (staged_bytes_in_flight_ >= most_in_flight || parts_.loan.on_trial()) return false;
   const uint64_t length = transfer.chunk().length;
   const bool is_large = length > device.limits().chunk_bytes;
-  if (parts_.loan.active() && !is_large)
-    return parts_.loan.has_slot(transfer.chunk().route != Route::Buffered);
+  if (parts_.loan.active() && !is_large) return parts_.loan.has_slot(transfer.chunk().is_direct());
 
   // An observer keeps later chunks waiting for earlier ones. If those were on a device that stalls, the later
   // ones would hold another device's slots for good.
@@ -106,7 +105,7 @@ void Reader::take_turn(Need need) {
     ++slots_held(transfer.slot().pool);
     ++claims_;
   } else if (transfer.needs_slot()) {
-    transfer.exchange_slot(parts_.loan.take(transfer.chunk().route != Route::Buffered));
+    transfer.exchange_slot(parts_.loan.take(transfer.chunk().is_direct()));
   }
   start(transfer, need == Need::Copy ? Streams::Choice() : read_turn_.demand().stream);
   line_up();
@@ -140,7 +139,7 @@ void Reader::on_prefaulted(Transfer& transfer) {
 void Reader::start(Transfer& transfer, Streams::Choice stream) {
   const Source& source = source_of(transfer);
   transfer.start_read(source.file(), source.on_ring());
-  transfer.fd = source.fd(transfer.direct);
+  transfer.fd = source.fd_for(transfer.chunk());
   transfer.flight() = {.stream = stream, .priority = parts_.options.priority};
   if (transfer.chunk().route == Route::Staged) staged_bytes_in_flight_ += transfer.length;
   parts_.outcome.ledger().read_started(transfer);

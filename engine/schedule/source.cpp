@@ -36,11 +36,15 @@ Source::Source(const Batch& batch, size_t index, const LoadOptions& options, uin
       outcome_(&outcome),
       descriptors_(file_->descriptors()),
       routes_{.block = file_->storage.block,
-              .direct = cache_ != Cache::Buffered,
               .buffered_edges = descriptors_.buffered >= 0 && !file_->storage.serializes_mixed_reads,
               .into_destination = options.observer == nullptr} {
+  const BatchFile& wanted = batch.files[index];
+  // A direct read beside a mapping would fetch the same bytes a second time.
+  if (wanted.mapped_bytes > 0 && may_buffer_all()) cache_ = Cache::Keep;
+  const bool copies = wanted.mapped_bytes < wanted.bytes;
+  routes_.direct = copies && (cache_ == Cache::Auto || cache_ == Cache::Direct);
   refresh_routes();
-  if (cache_ == Cache::Buffered && descriptors_.buffered < 0) {
+  if (copies && (cache_ == Cache::Buffered || cache_ == Cache::Keep) && descriptors_.buffered < 0) {
     outcome.fail(
         make_error(ErrorCode::Unsupported, 0,
                    FMT_COMPILE("can't read '{}' through the page cache, because it has O_DIRECT and can't be "
@@ -57,10 +61,11 @@ Source::Source(const Batch& batch, size_t index, const LoadOptions& options, uin
 }
 
 bool Source::lacks_probe() const {
-  if (cache_ != Cache::Auto || descriptors_.buffered < 0 || probe_) return false;
+  if ((cache_ != Cache::Auto && cache_ != Cache::Keep) || descriptors_.buffered < 0 || probe_) return false;
   // A range with no whole block is buffered whatever the cache holds, and a probe costs more than reading it.
   const BatchFile& wanted = batch_->files[index_];
-  return align_up(wanted.begin, routes_.block) < align_down(wanted.end, routes_.block);
+  return wanted.mapped_bytes > 0 ||
+         align_up(wanted.begin, routes_.block) < align_down(wanted.end, routes_.block);
 }
 
 void Source::open_probe(const Platform& platform) {
@@ -204,6 +209,15 @@ Routes Source::routes_for_next_chunk() {
 
 void Source::set_readahead(bool on) {
   if (std::exchange(reads_ahead_, on) != on) file_->set_readahead(on);
+}
+
+bool Source::should_fetch(const Chunk& chunk) const {
+  // Where order matters, the streams' own readahead is the fastest way into the cache.
+  if (chunk.route != Route::Mapped && (cache_ != Cache::Keep || on_ring_ || needs_order())) return false;
+  // Otherwise most of each huge page would be read for nothing.
+  const BatchFile& wanted = batch_->files[index_];
+  return chunk.length >= kHugePageBytes / 2 ||
+         (wanted.bytes >= kHugePageBytes && wanted.bytes >= (wanted.end - wanted.begin) / 2);
 }
 
 bool Source::reserve_large_slots() {

@@ -34,7 +34,11 @@ class Source {
 
   const OpenFile& file() const { return *file_; }
   const Routes& routes() const { return routes_; }
-  int fd(bool direct) const { return direct ? descriptors_.direct : descriptors_.buffered; }
+  // A mapped chunk reads nothing through its descriptor, so either will do.
+  int fd_for(const Chunk& chunk) const {
+    const bool direct = chunk.route == Route::Mapped ? descriptors_.buffered < 0 : chunk.is_direct();
+    return direct ? descriptors_.direct : descriptors_.buffered;
+  }
   bool on_ring() const { return on_ring_; }
 
   void attach(Device& device, const Platform& platform);
@@ -53,6 +57,11 @@ class Source {
   Streams::Choice stream_choice() const;
   // As routes(), but without direct reads for as long as the device is faster in streams.
   Routes routes_for_next_chunk();
+
+  // Whether the load wants the file in the page cache: for Cache::Keep, or for a mapping.
+  bool fills_cache() const { return cache_ == Cache::Keep || batch_->files[index_].mapped_bytes > 0; }
+  // Whether a chunk that isn't cached should have Chunk::fetches.
+  bool should_fetch(const Chunk& chunk) const;
 
   // Whether chunks may be cut to Limits::large_chunk_bytes. From then on, own_pool_for() has slots for them.
   bool reserve_large_slots();

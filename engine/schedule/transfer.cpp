@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include "base/retry.h"
+#include "file/page_cache.h"
 
 namespace weightlift::detail {
 namespace {
@@ -60,7 +61,7 @@ void Transfer::start_read(const OpenFile& file, bool on_ring) {
   on_ring_ = on_ring;
   device = file.device;
   blocks_to_start = file.storage.blocks_to_start;
-  direct = chunk_.route != Route::Buffered;
+  direct = chunk_.is_direct();
   offset = chunk_.offset + done_;
   address = (chunk_.address != nullptr ? chunk_.address : slot_.data) + done_;
   length = static_cast<uint32_t>(chunk_.length - done_);
@@ -72,6 +73,19 @@ void Transfer::before_read() {
   if (parked_ == nullptr) return;
   lease_ = try_lease(*parked_);
   fd = !lease_.file ? -1 : direct ? lease_.file->own.direct : lease_.file->own.buffered;
+}
+
+int32_t Transfer::read_on_this_thread() {
+  if (chunk_.route != Route::Mapped) {
+    if (chunk_.fetches) fetch_into_cache(fd, offset, length);
+    return Request::read_on_this_thread();
+  }
+  if (flight_.handle > 0) {
+    fetch_into_cache(fd, offset, length);  // The mapping itself would read through handle number 0.
+  } else if (!cached_ && !(chunk_.fetches && faults_read_huge_pages())) {
+    start_reading_exactly({address, length});
+  }
+  return make_resident(fd, offset, {address, length});
 }
 
 void Transfer::after_read(int32_t answer) {

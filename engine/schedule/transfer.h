@@ -73,7 +73,7 @@ class Transfer final : public Request {
   void enter(State state);
 
   bool cached() const { return cached_; }
-  // Whether it needs neither the drive nor a slot, only a thread to copy from the page cache.
+  // Whether it needs neither the drive nor a slot, only a thread to copy from the page cache, or to map it.
   bool is_plain_copy() const { return cached_ && chunk_.address != nullptr; }
   // Takes in a plain copy that follows this one, in both the file and the span.
   void extend(const Chunk& following);
@@ -98,6 +98,7 @@ class Transfer final : public Request {
   bool on_ring() const { return on_ring_; }
   // A parked file is leased from the first call to the second. If that fails, so does the read.
   void before_read() override;
+  int32_t read_on_this_thread() override;
   void after_read(int32_t answer) override;
 
   // Decides what the latest read's result calls for. `block` is the file's.

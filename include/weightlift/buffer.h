@@ -56,6 +56,14 @@ class WEIGHTLIFT_EXPORT Buffer {
   /// A dma-buf that /dev/udmabuf makes of a memfd. Loads fill it through that, with no copy.
   static Result<Buffer> allocate_udmabuf(uint64_t size) noexcept;
 
+  /// A private, copy-on-write mapping of `file`, which it may outlive. It reads nothing: fill it with
+  /// Engine::map(), or with reads into Destination::in_mapping(). data() is aligned as for allocate_for().
+  ///
+  /// A mapping is the page cache itself, so it can't keep the promises of owned memory. It shows a later
+  /// rewrite of the file. The kernel may drop its pages, and reads them again when they are touched. Touching
+  /// a page that isn't resident raises SIGBUS if the file has shrunk or the storage fails.
+  static Result<Buffer> map(const File& file) noexcept;
+
   /// Empty, as is one that was moved from.
   Buffer() noexcept = default;
   Buffer(Buffer&&) noexcept = default;
@@ -68,8 +76,8 @@ class WEIGHTLIFT_EXPORT Buffer {
   const std::byte* data() const noexcept;
   size_t size() const noexcept;
 
-  /// The memfd or the dma-buf (for a udmabuf too), or -1 for private memory. The buffer owns it: dup() it for
-  /// whoever will close it.
+  /// The memfd or the dma-buf (for a udmabuf too), or -1 for private memory or a mapping. The buffer owns it:
+  /// dup() it for whoever will close it.
   int fd() const noexcept;
   /// Where data() lies in that descriptor's memory: 0 but for a part of a split.
   uint64_t fd_offset() const noexcept;

@@ -90,6 +90,8 @@ WEIGHTLIFT_EXPORT weightlift_error* weightlift_file_slice(const weightlift_file*
 WEIGHTLIFT_EXPORT uint64_t weightlift_file_size(const weightlift_file* file);
 WEIGHTLIFT_EXPORT const char* weightlift_file_name(const weightlift_file* file);
 WEIGHTLIFT_EXPORT size_t weightlift_file_alignment(const weightlift_file* file);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_file_cached_bytes(const weightlift_file* file,
+                                                                 uint64_t* bytes);
 WEIGHTLIFT_EXPORT void weightlift_file_destroy(weightlift_file* file);
 
 /* ---- Buffers: buffer.h ---- */
@@ -107,6 +109,8 @@ WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_allocate_dma_buf(uint64_t 
 WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_adopt_dma_buf(int fd, weightlift_buffer** buffer);
 WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_allocate_udmabuf(uint64_t size,
                                                                        weightlift_buffer** buffer);
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_buffer_map(const weightlift_file* file,
+                                                          weightlift_buffer** buffer);
 WEIGHTLIFT_EXPORT void* weightlift_buffer_data(weightlift_buffer* buffer);
 WEIGHTLIFT_EXPORT size_t weightlift_buffer_size(const weightlift_buffer* buffer);
 WEIGHTLIFT_EXPORT int weightlift_buffer_fd(const weightlift_buffer* buffer);
@@ -170,7 +174,8 @@ enum {
   WEIGHTLIFT_MEMORY_UNKNOWN = 0,
   WEIGHTLIFT_MEMORY_HUGE_PAGES = 1,
   WEIGHTLIFT_MEMORY_UNPINNABLE = 2,
-  WEIGHTLIFT_MEMORY_DMA_BUF = 3 /* Within the mapping of `dma_buf_fd`, which the load syncs. */
+  WEIGHTLIFT_MEMORY_DMA_BUF = 3,   /* Within the mapping of `dma_buf_fd`, which the load syncs. */
+  WEIGHTLIFT_MEMORY_IN_MAPPING = 4 /* With a `buffer`, and no `data`: as Destination::in_mapping. */
 };
 
 /* One of `buffer`, `sink` and `data`, from `offset` on. It has no struct_size, since it will never grow. */
@@ -179,7 +184,7 @@ typedef struct weightlift_destination {
   weightlift_buffer* buffer;
   weightlift_sink* sink;
   void* data;
-  size_t size;    /* This and the next two describe `data`, and are 0 without it. */
+  size_t size;    /* This and the next two describe `data`. Without it they are 0, but for IN_MAPPING. */
   int32_t memory; /* WEIGHTLIFT_MEMORY_ */
   int32_t dma_buf_fd;
 } weightlift_destination;
@@ -199,7 +204,12 @@ typedef struct weightlift_read {
 /* ---- Options and reports: options.h, report.h ---- */
 
 enum { WEIGHTLIFT_QUEUE_AUTO = 0, WEIGHTLIFT_QUEUE_URING = 1, WEIGHTLIFT_QUEUE_POOL = 2 };
-enum { WEIGHTLIFT_CACHE_AUTO = 0, WEIGHTLIFT_CACHE_DIRECT = 1, WEIGHTLIFT_CACHE_BUFFERED = 2 };
+enum {
+  WEIGHTLIFT_CACHE_AUTO = 0,
+  WEIGHTLIFT_CACHE_DIRECT = 1,
+  WEIGHTLIFT_CACHE_BUFFERED = 2,
+  WEIGHTLIFT_CACHE_KEEP = 3
+};
 enum { WEIGHTLIFT_PRIORITY_LOW = -1, WEIGHTLIFT_PRIORITY_NORMAL = 0, WEIGHTLIFT_PRIORITY_HIGH = 1 };
 enum { WEIGHTLIFT_ORDER_FILE = 0, WEIGHTLIFT_ORDER_GIVEN = 1 };
 enum { WEIGHTLIFT_WAY_DEEP = 0, WEIGHTLIFT_WAY_STREAMS = 1 };
@@ -253,6 +263,7 @@ typedef struct weightlift_report {
   double copy_seconds;
   double sink_seconds;
   double wait_seconds;
+  uint64_t bytes_mapped;
 } weightlift_report;
 
 WEIGHTLIFT_EXPORT void weightlift_report_destroy(weightlift_report* report);
@@ -272,6 +283,11 @@ WEIGHTLIFT_EXPORT weightlift_error* weightlift_engine_load_into(weightlift_engin
                                                                 const weightlift_destination* destination,
                                                                 const weightlift_load_options* options,
                                                                 weightlift_report** report);
+/* Maps all of a file, and starts to make it resident. */
+WEIGHTLIFT_EXPORT weightlift_error* weightlift_engine_map(weightlift_engine* engine,
+                                                          const weightlift_file* file,
+                                                          const weightlift_load_options* options,
+                                                          weightlift_buffer** buffer, weightlift_load** load);
 /* Starts a batch. The array is copied. */
 WEIGHTLIFT_EXPORT weightlift_error* weightlift_engine_submit(weightlift_engine* engine,
                                                              const weightlift_read* reads, size_t count,

@@ -123,6 +123,8 @@ typedef struct weightlift_tensor_options {
   size_t struct_size;
   const weightlift_load_options* load;
   uint64_t alignment;
+  int32_t mapped;
+  int32_t reserved; /* 0. */
 } weightlift_tensor_options;
 
 /* Only the library makes one, and later releases may add fields at the end. It owns all that it points to. */

@@ -24,6 +24,12 @@ struct Loaded {
   Report report;
 };
 
+/// A mapping of a file, and the load that is making it resident.
+struct Mapped {
+  Buffer buffer;
+  Load load;
+};
+
 /// Owns the queue, the threads and the staging memory. Make one and keep it: any number of threads may use
 /// it at once. One that was moved from may only be assigned to or destroyed.
 ///
@@ -47,6 +53,11 @@ class WEIGHTLIFT_EXPORT Engine {
   /// load the first part, pass a slice.
   Result<Report> load(const File& file, const Destination& destination,
                       const LoadOptions& options = {}) noexcept;
+
+  /// Maps all of `file`, starts to make it resident, and returns at once. What is in the page cache costs no
+  /// read and no copy. A file that is short or can't be read fails the load, and raises no signal unless you
+  /// touch the missing bytes. See Buffer::map() for what a mapping can't promise.
+  Result<Mapped> map(const File& file, const LoadOptions& options = {}) noexcept;
 
   /// Starts a batch, and returns at once. The whole batch is checked first: if a read doesn't fit its file
   /// or its destination, or two overlap in their destinations, nothing is written. Ranges in a file may

@@ -73,6 +73,11 @@ class WEIGHTLIFT_EXPORT File {
   template <typename T, typename = std::enable_if_t<std::is_class_v<T> && !std::is_trivially_copyable_v<T>>>
   Result<void> read(uint64_t offset, T* object, size_t size) const = delete;
 
+  /// How much of the window is in the page cache now, by whole pages. The kernel tells that only of a file
+  /// that the process owns or may write. For any other, it is estimated by reading up to 64 pages, or is
+  /// ErrorCode::Unsupported where those can't tell either (FUSE, Android).
+  Result<uint64_t> cached_bytes() const noexcept;
+
   /// The window's length. A whole file's is measured once, when it is opened.
   uint64_t size() const noexcept { return size_; }
 

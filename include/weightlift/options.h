@@ -41,6 +41,9 @@ enum class Cache {
   Auto,      ///< Ranges that are cached already are copied. The rest is read directly, unless that is slower.
   Direct,    ///< Every whole block is read with O_DIRECT.
   Buffered,  ///< Nothing is.
+  /// Every byte is copied from the page cache, and stays there for the next load. Unlike Buffered, it fills
+  /// the cache at the drive's speed. That takes threads, so on Queue::Uring the two are the same.
+  Keep,
 };
 
 /// A load's reads are started before those of any lower priority from the same device. Loads of one priority

@@ -51,6 +51,11 @@ class WEIGHTLIFT_EXPORT Destination {
   Destination(Buffer& buffer, uint64_t offset = 0) noexcept;
   Destination(Sink& sink, uint64_t offset = 0) noexcept;
 
+  /// A buffer from Buffer::map(), or a part of one, from `offset` to its end. Nothing is written: the read
+  /// makes the bytes resident where they are mapped, so it must ask for those very bytes, with no stride.
+  /// Its load can't have an observer, Cache::Direct or an engine with Queue::Uring.
+  static Destination in_mapping(Buffer& mapping, uint64_t offset = 0) noexcept;
+
   /// The same destination, from `bytes` further on.
   Destination after(uint64_t bytes) const noexcept;
 
@@ -71,6 +76,7 @@ class WEIGHTLIFT_EXPORT Destination {
   MemoryHint hint_ = MemoryHint::Unknown;
   std::optional<int> dma_buf_;
   bool is_memfd_ = false;
+  bool is_in_mapping_ = false;
 };
 
 /// Makes a read of `count` ranges that start `stride` bytes apart in the file (at least their length), and

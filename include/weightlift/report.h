@@ -17,7 +17,7 @@ enum class Way {
 
 /// How a load got its bytes. Later releases may add fields at the end.
 struct Report {
-  /// Bytes delivered: the sum of the next three.
+  /// Bytes delivered: the sum of the next three and `bytes_mapped`.
   uint64_t bytes = 0;
   /// Read with O_DIRECT straight into the destination.
   uint64_t bytes_in_place = 0;
@@ -25,11 +25,12 @@ struct Report {
   uint64_t bytes_staged = 0;
   /// Read through the page cache.
   uint64_t bytes_buffered = 0;
-  /// Bytes read from the files, with gaps, padding and repeats.
+  /// Bytes read from the files, with gaps, padding and repeats. Mapped bytes that were found in the page
+  /// cache don't count.
   uint64_t bytes_read = 0;
 
-  /// Uring, or Pool if any of the load's reads were preads. A small blocking load may be one, on the caller's
-  /// thread.
+  /// Uring, or Pool if any of the load's reads were preads or filled a mapping. A small blocking load may be
+  /// one pread, on the caller's thread.
   Queue queue = Queue::Pool;
 
   /// From submission to the end, with any wait for fences.
@@ -38,7 +39,8 @@ struct Report {
   double tail_seconds = 0;
   double block_seconds = 0;
 
-  /// One sentence for each slower way that was taken, with the reason. For people, like Error::message().
+  /// One sentence for each slower way that was taken, with the reason, and for what speaks against a mapping
+  /// or Cache::Keep here. For people, like Error::message().
   std::vector<std::string> fallbacks;
 
   /// The filesystem that most of the bytes came from, such as "ext4", "nfs" or "fuse.rclone"; or "block
@@ -66,6 +68,9 @@ struct Report {
   double sink_seconds = 0;     ///< Calls of sinks and the observer, and writes that a sink hasn't finished.
   /// The rest of `seconds`: waiting for fences, dma-bufs, other loads and the engine's threads.
   double wait_seconds = 0;
+
+  /// Made resident in a mapping of the file, with no copy.
+  uint64_t bytes_mapped = 0;
 };
 
 }  // namespace weightlift

@@ -53,6 +53,10 @@ struct TensorOptions {
   uint64_t alignment = 0;
   /// It may have no observer.
   LoadOptions load{};
+  /// Requests with no destination get parts of a mapping of their shard, made resident: see Buffer::map(). A
+  /// tensor is still copied if it isn't aligned there, if its slices aren't one range, or if another
+  /// request has some of its bytes, so that each buffer can be written apart.
+  bool mapped = false;
 };
 
 /// A tensor that has arrived.

@@ -15,14 +15,14 @@ Enum choose(int32_t number, std::initializer_list<Enum> choices, const char* nam
   return choices.begin()[number - first];
 }
 
-void check_reserved(int32_t reserved) {
-  if (reserved != 0) reject(FMT_COMPILE("'reserved' is {}: zero the options before filling them"), reserved);
-}
-
 Destination start_of(const weightlift_destination& from, Sinks& sinks) {
   const int named = int{from.buffer != nullptr} + int{from.sink != nullptr} + int{from.data != nullptr};
   if (named > 1) reject(FMT_COMPILE("a destination has {} of 'buffer', 'sink' and 'data': give one"), named);
-  if (from.data == nullptr && named == 1 && (from.size != 0 || from.memory != 0)) {
+  const bool is_in_mapping = from.memory == WEIGHTLIFT_MEMORY_IN_MAPPING;
+  if (is_in_mapping && from.buffer == nullptr)
+    reject(FMT_COMPILE("'memory' is {}, which needs a 'buffer' from weightlift_buffer_map: give one"),
+           from.memory);
+  if (from.data == nullptr && named == 1 && (from.size != 0 || (from.memory != 0 && !is_in_mapping))) {
     reject(FMT_COMPILE("a destination's 'size' ({}) and 'memory' describe only 'data': leave them 0"),
            from.size);
   }
@@ -31,7 +31,10 @@ Destination start_of(const weightlift_destination& from, Sinks& sinks) {
         FMT_COMPILE("'dma_buf_fd' is {}, and wouldn't be synced: set 'memory' to WEIGHTLIFT_MEMORY_DMA_BUF"),
         from.dma_buf_fd);
   }
-  if (from.buffer != nullptr) return use(from.buffer, "destination.buffer").buffer;
+  if (from.buffer != nullptr) {
+    Buffer& buffer = use(from.buffer, "destination.buffer").buffer;
+    return is_in_mapping ? Destination::in_mapping(buffer) : Destination(buffer);
+  }
   if (from.sink != nullptr) {
     const std::shared_ptr<Sink>& sink = use(from.sink, "destination.sink").sink;
     if (sinks.empty() || sinks.back() != sink) sinks.push_back(sink);
@@ -46,14 +49,18 @@ Destination start_of(const weightlift_destination& from, Sinks& sinks) {
 
 }  // namespace
 
-// No release has had smaller structs than these. When one grows, its first size must stay acceptable here.
-void copy_sized(const void* from, void* to, size_t size, const char* name) {
+void check_reserved(int32_t reserved) {
+  if (reserved != 0) reject(FMT_COMPILE("'reserved' is {}: zero the options before filling them"), reserved);
+}
+
+void copy_sized(const void* from, void* to, size_t size, size_t first_size, const char* name) {
   constexpr size_t kLargest = 4096;  // More is surely a struct that wasn't initialised.
   size_t claimed = 0;
   std::memcpy(&claimed, from, sizeof claimed);
-  if (claimed < size || claimed > kLargest || claimed % sizeof(size_t) != 0)
+  if (claimed < first_size || claimed > kLargest || claimed % sizeof(size_t) != 0)
     reject(FMT_COMPILE("the struct_size of '{}' is {}: set it to its sizeof, {}"), name, claimed, size);
   const auto* bytes = static_cast<const std::byte*>(from);
+  size = std::min(size, claimed);
   if (std::any_of(bytes + size, bytes + claimed, [](std::byte byte) { return byte != std::byte{}; })) {
     throw Failure(detail::make_error(
         ErrorCode::Unsupported, 0,
@@ -77,7 +84,7 @@ LoadOptions load_options_of(const weightlift_load_options* from) {
   const weightlift_load_options options = sized(from, "options");
   check_reserved(options.reserved);
   LoadOptions converted{
-      .cache = choose(options.cache, {Cache::Auto, Cache::Direct, Cache::Buffered}, "cache"),
+      .cache = choose(options.cache, {Cache::Auto, Cache::Direct, Cache::Buffered, Cache::Keep}, "cache"),
       .priority = choose(options.priority, {Priority::Low, Priority::Normal, Priority::High}, "priority",
                          WEIGHTLIFT_PRIORITY_LOW),
       .order = choose(options.order, {Order::File, Order::Given}, "order")};

@@ -11,14 +11,15 @@
 
 namespace weightlift::c {
 
-// Checks a struct that begins with its size, which may be from a later release, and copies our part of it.
-void copy_sized(const void* from, void* to, size_t size, const char* name);
+// Checks a struct that begins with its size, which may be from another release, and copies our part of it.
+void copy_sized(const void* from, void* to, size_t size, size_t first_size, const char* name);
+void check_reserved(int32_t reserved);
 
-// Null gives the defaults.
+// Null gives the defaults. A struct that has grown needs `first_size`: its size in the first release.
 template <typename Struct>
-Struct sized(const Struct* from, const char* name) {
+Struct sized(const Struct* from, const char* name, size_t first_size = sizeof(Struct)) {
   Struct copy{};
-  if (from != nullptr) copy_sized(from, &copy, sizeof copy, name);
+  if (from != nullptr) copy_sized(from, &copy, sizeof copy, first_size, name);
   return copy;
 }
 

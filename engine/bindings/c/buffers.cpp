@@ -49,6 +49,10 @@ weightlift_error* weightlift_buffer_allocate_udmabuf(uint64_t size, weightlift_b
   return make_buffer(buffer, [&] { return Buffer::allocate_udmabuf(size); });
 }
 
+weightlift_error* weightlift_buffer_map(const weightlift_file* file, weightlift_buffer** buffer) {
+  return make_buffer(buffer, [&] { return Buffer::map(use(file, "file").file); });
+}
+
 void* weightlift_buffer_data(weightlift_buffer* buffer) {
   return is_valid(buffer) ? buffer->buffer.data() : nullptr;
 }

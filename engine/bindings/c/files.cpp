@@ -67,4 +67,11 @@ size_t weightlift_file_alignment(const weightlift_file* file) {
   return is_valid(file) ? file->file.alignment() : 0;
 }
 
+weightlift_error* weightlift_file_cached_bytes(const weightlift_file* file, uint64_t* bytes) {
+  return guard([&] {
+    given(bytes, "bytes") = 0;
+    *bytes = or_throw(use(file, "file").file.cached_bytes());
+  });
+}
+
 void weightlift_file_destroy(weightlift_file* file) { destroy(file); }

@@ -43,6 +43,21 @@ weightlift_error* weightlift_engine_load_into(weightlift_engine* engine, const w
   });
 }
 
+weightlift_error* weightlift_engine_map(weightlift_engine* engine, const weightlift_file* file,
+                                        const weightlift_load_options* options, weightlift_buffer** buffer,
+                                        weightlift_load** load) {
+  clear(buffer, load);
+  return guard([&] {
+    given(buffer, "buffer");
+    given(load, "load");
+    Mapped mapped =
+        or_throw(use(engine, "engine").engine->map(use(file, "file").file, load_options_of(options)));
+    auto made = std::make_unique<weightlift_buffer>(weightlift_buffer{{}, std::move(mapped.buffer)});
+    *load = new weightlift_load{{}, {}, std::move(mapped.load)};
+    *buffer = made.release();
+  });
+}
+
 weightlift_error* weightlift_engine_submit(weightlift_engine* engine, const weightlift_read* reads,
                                            size_t count, const weightlift_load_options* options,
                                            weightlift_load** load) {

@@ -40,7 +40,8 @@ void give_report(Report given, weightlift_report** output) {
       .fault_seconds = report.fault_seconds,
       .copy_seconds = report.copy_seconds,
       .sink_seconds = report.sink_seconds,
-      .wait_seconds = report.wait_seconds};
+      .wait_seconds = report.wait_seconds,
+      .bytes_mapped = report.bytes_mapped};
   *output = owned.release();
 }
 

@@ -47,8 +47,11 @@ std::vector<TensorRequest> requests_of(const weightlift_tensor_request* requests
 }
 
 TensorOptions tensor_options_of(const weightlift_tensor_options* from) {
-  const weightlift_tensor_options options = sized(from, "options");
-  return {.alignment = options.alignment, .load = load_options_of(options.load)};
+  const weightlift_tensor_options options =
+      sized(from, "options", offsetof(weightlift_tensor_options, mapped));
+  check_reserved(options.reserved);
+  return {
+      .alignment = options.alignment, .load = load_options_of(options.load), .mapped = options.mapped != 0};
 }
 
 template <typename Source>

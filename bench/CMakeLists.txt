@@ -5,7 +5,7 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # One implementation for the command and the suites. It is not a public interface.
 add_library(weightlift_bench STATIC
-  subject.cpp page_cache.cpp temporary_file.cpp
+  subject.cpp temporary_file.cpp
   modes/modes.cpp modes/baselines.cpp modes/limit.cpp modes/fio.cpp
   meter.cpp trial.cpp comparison.cpp chart.cpp profile_writer.cpp)
 target_compile_features(weightlift_bench PUBLIC cxx_std_20)
@@ -19,7 +19,7 @@ if(WEIGHTLIFT_BUILD_BENCH)
   find_package(OpenSSL REQUIRED COMPONENTS Crypto)
   add_executable(weightlift-benchmarks
     suites/suite.cpp suites/batches.cpp suites/race.cpp suites/sweeps.cpp suites/targets.cpp suites/devices.cpp
-    suites/checkpoints.cpp suites/latencies.cpp suites/storage.cpp)
+    suites/checkpoints.cpp suites/latencies.cpp suites/mappings.cpp suites/storage.cpp)
   target_link_libraries(weightlift-benchmarks PRIVATE
     weightlift_bench weightlift::checkpoint weightlift::sha256 benchmark::benchmark OpenSSL::Crypto)
 endif()

@@ -157,10 +157,10 @@ const Comparison::Row* Comparison::find(View view, CacheState state, const std::
   return found != rows.end() ? &*found : nullptr;
 }
 
-// A round is 84 runs and their preparation, which comes to about 65 cold read()s of the file.
+// A round is 96 runs and their preparation, which comes to about 72 cold read()s of the file.
 uint64_t affordable_bytes(const std::string& path) {
   constexpr uint64_t kUnit = 2 << 20;
-  constexpr double kSecondsPerRead = static_cast<double>(kTimeToAimFor.count()) / 5 / 65;
+  constexpr double kSecondsPerRead = static_cast<double>(kTimeToAimFor.count()) / 5 / 72;
   uint64_t bytes = 0;
   for (const uint64_t sample_bytes : {kUnit, kLargestSample}) {
     const Subject sample(path, sample_bytes);

@@ -12,7 +12,6 @@
 #include <xxhash.h>
 
 #include "check.h"
-#include "page_cache.h"
 
 namespace weightlift::bench {
 namespace {
@@ -21,6 +20,12 @@ constexpr size_t kStepBytes = 1 << 20;
 
 uint64_t add_to_digest(uint64_t digest, std::span<const std::byte> step) {
   return XXH3_64bits_withSeed(step.data(), step.size(), digest);
+}
+
+std::optional<double> share_cached(const File& file) {
+  const Result<uint64_t> bytes = file.cached_bytes();
+  if (!bytes) return std::nullopt;
+  return static_cast<double>(*bytes) / static_cast<double>(file.size());
 }
 
 }  // namespace
@@ -47,7 +52,7 @@ UniqueFd Subject::open_descriptor(int flags) const {
 std::optional<std::string> Subject::prepare(CacheState state) const {
   const double wanted = state == CacheState::Cold ? 0 : state == CacheState::Half ? 0.5 : 1;
   const auto cached = static_cast<uint64_t>(wanted * static_cast<double>(size_));
-  if (cached > 0 && bench::cached_share(open_descriptor().get(), cached).value_or(0) < 1)
+  if (cached > 0 && share_cached(must(open_file().slice(0, cached))).value_or(0) < 1)
     read_through(cached, false);
   if (state != CacheState::Warm) evict_from(cached);
 
@@ -77,9 +82,7 @@ std::optional<std::string> Subject::prepare(CacheState state) const {
                                      : "memory is short, or its filesystem caches nothing");
 }
 
-std::optional<double> Subject::cached_share() const {
-  return bench::cached_share(open_descriptor().get(), size_);
-}
+std::optional<double> Subject::cached_share() const { return share_cached(open_file()); }
 
 void Subject::verify(std::span<const std::byte> loaded, const std::string& who) const {
   uint64_t digest = 0;

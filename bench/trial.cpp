@@ -35,7 +35,8 @@ double run_trial(const Subject& subject, const Mode& mode, CacheState state, Mem
 #ifdef __GLIBC__
   malloc_trim(0);  // Or malloc would hand out the last trial's pages, already touched.
 #endif
-  const bool fills_cache = state != CacheState::Warm && (!mode.queue || mode.cache == Cache::Buffered);
+  const bool fills_cache = state != CacheState::Warm &&
+                           (!mode.queue || mode.cache == Cache::Buffered || mode.cache == Cache::Keep);
   reclaim_from_host((into.empty() ? subject.size() : 0) + (fills_cache ? subject.size() : 0));
 
   const Meter meter;

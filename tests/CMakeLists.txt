@@ -25,7 +25,8 @@ function(weightlift_add_gtest name)
 endfunction()
 
 add_library(core_tests OBJECT
-  api/callback_test.cpp api/engine_test.cpp api/load_test.cpp api/report_test.cpp api/resources_test.cpp
+  api/callback_test.cpp api/engine_test.cpp api/load_test.cpp api/mapping_test.cpp api/report_test.cpp
+  api/resources_test.cpp
   fence/fence_test.cpp fence/sync_file_test.cpp fence/waiting_test.cpp
   file/file_test.cpp file/page_cache_test.cpp file/seek_test_test.cpp
   memory/buffer_test.cpp memory/dma_buf_test.cpp memory/huge_pages_test.cpp memory/shared_buffer_test.cpp
@@ -56,7 +57,8 @@ if(NOT WEIGHTLIFT_ANDROID_POLICY)
     pkg_check_modules(FUSE3 QUIET IMPORTED_TARGET fuse3)
   endif()
   if(FUSE3_FOUND)
-    target_sources(reliability_test PRIVATE system/faulty_fuse.cpp system/fuse_test.cpp system/streams_test.cpp)
+    target_sources(reliability_test PRIVATE system/faulty_fuse.cpp system/fuse_test.cpp system/mapped_mount_test.cpp
+      system/streams_test.cpp)
     target_link_libraries(reliability_test PRIVATE PkgConfig::FUSE3)
     if(TARGET weightlift::checkpoint)
       target_sources(reliability_test PRIVATE system/headers_test.cpp)
@@ -99,10 +101,16 @@ if(TARGET weightlift::cuda)
   string(APPEND sinks "cuda,")
 endif()
 
-weightlift_add_gtest(read_ahead_test adapters/read_ahead_test.cpp ${PROJECT_SOURCE_DIR}/engine/adapters/executorch/read_ahead.cpp)
+set(executorch_sources ${PROJECT_SOURCE_DIR}/engine/adapters/executorch)
+weightlift_add_gtest(read_ahead_test adapters/mapped_file_test.cpp adapters/read_ahead_test.cpp
+  ${executorch_sources}/mapped_file.cpp ${executorch_sources}/read_ahead.cpp)
 if(TARGET weightlift::executorch)
   weightlift_add_gtest(executorch_test clients/executorch_test.cpp)
   target_link_libraries(executorch_test PRIVATE weightlift::executorch)
+endif()
+if(TARGET weightlift::llama_cpp)  # clients/test_llama_cpp.py runs it, with its models.
+  add_executable(llama_cpp_test clients/llama_cpp_test.cpp)
+  target_link_libraries(llama_cpp_test PRIVATE weightlift_test_support weightlift::llama_cpp)
 endif()
 
 if(TARGET weightlift::c)

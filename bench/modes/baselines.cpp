@@ -33,11 +33,12 @@ UniqueFd open_for_streaming(const Subject& subject) {
 }
 
 // Asking for huge pages makes the kernel read, and map, 2 MiB at a time.
-Delivery map(const Subject& subject) {
+Delivery map(const Subject& subject, bool advised = true) {
   const auto size = static_cast<size_t>(subject.size());
-  void* mapping = mmap(nullptr, size, PROT_READ, MAP_SHARED, open_for_streaming(subject).get(), 0);
+  const UniqueFd fd = advised ? open_for_streaming(subject) : subject.open_descriptor();
+  void* mapping = mmap(nullptr, size, PROT_READ, MAP_SHARED, fd.get(), 0);
   require(mapping != MAP_FAILED, "map", subject.path());
-  madvise(mapping, size, MADV_HUGEPAGE);
+  if (advised) madvise(mapping, size, MADV_HUGEPAGE);
   return {{static_cast<const std::byte*>(mapping), size},
           {mapping, [size](void* start) { munmap(start, size); }}};
 }
@@ -57,8 +58,11 @@ Delivery load_by_mmap_and_copy(const Subject& subject, std::span<std::byte> into
   return delivery;
 }
 
-Delivery map_and_touch(const Subject& subject) {
-  Delivery mapped = map(subject);
+Delivery map_and_touch(const Subject& subject) { return touch(map(subject)); }
+
+Delivery map_without_advice_and_touch(const Subject& subject) { return touch(map(subject, false)); }
+
+Delivery touch(Delivery mapped) {
   const volatile std::byte* bytes = mapped.bytes.data();
   for (size_t at = 0; at < mapped.bytes.size(); at += 4096) static_cast<void>(std::byte{bytes[at]});
   return mapped;

@@ -25,6 +25,14 @@ Mode engine_mode(std::string name, const Options& options, Cache cache) {
   return {.name = std::move(name), .load = load, .queue = options.queue, .cache = cache};
 }
 
+Delivery fill_mapping(const Subject& subject) {
+  Engine engine = must(Engine::create());
+  Mapped mapped = must(engine.map(subject.open_file()));
+  must(mapped.load.wait());
+  const auto buffer = std::make_shared<Buffer>(std::move(mapped.buffer));
+  return {{buffer->data(), buffer->size()}, buffer};
+}
+
 }  // namespace
 
 const std::vector<Mode>& all_modes() {
@@ -39,6 +47,8 @@ const std::vector<Mode>& all_modes() {
       engine_mode("uring-buffered", {.queue = Queue::Uring}, Cache::Buffered),
       engine_mode("uring-direct", {.queue = Queue::Uring}, Cache::Direct),
       engine_mode("streams", {}, Cache::Buffered),
+      engine_mode("keep", {}, Cache::Keep),
+      {"mapping", [](const Subject& subject, Memory) { return fill_mapping(subject); }, false},
       engine_mode("auto", {}, Cache::Auto),
   };
   return modes;

@@ -39,7 +39,7 @@ struct Mode {
   // Into the memory given or, if that is empty, into new memory of the kind that this mode's users allocate.
   std::function<Delivery(const Subject&, Memory)> load;
   bool copies = true;  // Otherwise it can't take memory.
-  // Set for the engine's modes.
+  // Set for the engine's modes that copy.
   std::optional<Queue> queue{};
   Cache cache = Cache::Auto;
 };

@@ -1,65 +1,78 @@
-"""Times cold loads by ExecuTorch and llama.cpp, through us and their own loaders, and compares outputs.
+"""Times loads by ExecuTorch and llama.cpp, through us and their own loaders, and compares outputs.
 
 Usage, after tests/clients/run.sh:
 build/clients/bin/python bench/scripts/clients.py executorch|llama.cpp FOLDER.
-It makes up to 5 GB of models in that folder, which takes some minutes, and keeps them for the next run.
+It makes up to 6 GB of models in that folder, which takes some minutes, and keeps them for the next run.
 """
 
+import os
 import re
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
-from llama_shaped import SMALL_MODEL, llama_shaped
-from rounds import Figures, Race, make_cold, reclaim_from_host
+from llama_shaped import llama_shaped
+from rounds import Figures, Race, make_cold, make_warm, reclaim_from_host
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "build/client-programs/bin"
-ROUNDS = 11
+ROUNDS = int(os.environ.get("WEIGHTLIFT_ROUNDS", "11"))
+HUGE_PAGE_MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
-def made(output: Path, script: str, source: str, *flags: str) -> Path:
+def made(output: Path, script: str, source: Path, *flags: str) -> Path:
     if not output.exists():
         subprocess.check_call([sys.executable, ROOT / "tools/examples" / script, source, output, *flags])
     return output
 
 
-def race(model: Path, command: list[str], loaders: list[str]) -> None:
+def race(model: Path, command: list[str], loaders: dict[str, str]) -> None:
+    """`loaders` has each entrant's name, and its name in the runner."""
     outputs = set()
 
-    def run(loader: str) -> Figures:
-        make_cold(model)
+    def seconds_to_first_output(loader: str) -> float:
         reclaim_from_host(3 * model.stat().st_size)  # For the page cache, the weights and a repacked copy.
         result = subprocess.run(
-            [*command, str(model), "--loader", loader], capture_output=True, text=True, check=True
+            [*command, str(model), "--loader", loader],
+            capture_output=True,
+            text=True,
+            check=True,
+            env=os.environ | HUGE_PAGE_MALLOC,
         )
         outputs.add(result.stdout)
         if len(outputs) > 1:
             sys.exit(f"{loader} gave another output for {model}: {outputs}")
-        return {
-            label: float(value) for label, value in re.findall(r"^(seconds .*): (.*)$", result.stderr, re.M)
-        }
+        return float(re.findall(r"^seconds to the first output: (.*)$", result.stderr, re.MULTILINE)[0])
 
-    entrants = {loader: partial(run, loader) for loader in ["weightlift", *loaders]}
-    Race(entrants, ROUNDS).show(f"{model.name}, {model.stat().st_size / 1e6:.0f} MB")
+    def run(loader: str) -> Figures:
+        make_cold(model)
+        figures = {state: seconds_to_first_output(loader) for state in ("cold", "second run")}
+        make_cold(model)  # Or the cache would keep the page sizes that this loader gave it.
+        make_warm(model)
+        return figures | {"warm": seconds_to_first_output(loader)}
+
+    entrants = {name: partial(run, loader) for name, loader in loaders.items()}
+    Race(entrants, ROUNDS).show(
+        f"Seconds to the first output of {model.name}, {model.stat().st_size / 1e6:.0f} MB"
+    )
 
 
 def race_executorch(folder: Path) -> None:
+    source = llama_shaped(folder / "llama-shaped-7", layers=7).parent  # ExecuTorch gets it as float32.
+    loaders = {"weightlift": "weightlift-mapped", "weightlift, not mapped": "weightlift"}
+    loaders |= {name: name for name in ("file", "mmap", "mmap-lock")}
     for name, flags in (("portable.pte", []), ("xnnpack.pte", ["--xnnpack"])):
-        program = made(folder / name, "executorch/export_model.py", SMALL_MODEL, *flags)
-        race(program, [str(PROGRAMS / "executorch_runner"), "--model_path"], ["file", "mmap", "mmap-lock"])
+        program = made(folder / name, "executorch/export_model.py", source, *flags)
+        race(program, [str(PROGRAMS / "executorch_runner"), "--model_path"], loaders)
 
 
 def race_llama_cpp(folder: Path) -> None:
-    large = llama_shaped(folder / "llama-shaped").parent
+    source = llama_shaped(folder / "llama-shaped").parent
+    model = made(folder / "llama-shaped.gguf", "llama_cpp/convert_model.py", source)
     command = [str(PROGRAMS / "llama_cpp_runner"), "--tokens", "1", "--prompt", "Hello", "--model"]
-    for name, source in (("smollm2.gguf", SMALL_MODEL), ("llama-shaped.gguf", str(large))):
-        race(
-            made(folder / name, "llama_cpp/convert_model.py", source),
-            command,
-            ["mmap", "no-mmap", "direct-io"],
-        )
+    loaders = "weightlift", "weightlift-memfd", "mmap", "no-mmap", "direct-io"
+    race(model, command, {name: name for name in loaders})
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HIDDEN, WIDE, KEYS, LAYERS = 2048, 8192, 512, 16
+HIDDEN, WIDE, KEYS = 2048, 8192, 512
 LAYER = {
     "input_layernorm": (HIDDEN,),
     "self_attn.q_proj": (HIDDEN, HIDDEN),
@@ -23,7 +23,7 @@ LAYER = {
 }
 
 
-def llama_shaped(folder: Path) -> Path:
+def llama_shaped(folder: Path, layers: int = 16) -> Path:
     """Writes it in `folder`, unless it is there, and gives its weights' file."""
     weights = folder / "model.safetensors"
     if weights.exists():
@@ -34,13 +34,13 @@ def llama_shaped(folder: Path) -> Path:
     config.update(
         hidden_size=HIDDEN,
         intermediate_size=WIDE,
-        num_hidden_layers=LAYERS,
+        num_hidden_layers=layers,
         num_attention_heads=32,
         num_key_value_heads=8,
     )
     (folder / "config.json").write_text(json.dumps(config))
 
-    shapes = {f"layers.{i}.{name}": shape for i in range(LAYERS) for name, shape in LAYER.items()}
+    shapes = {f"layers.{i}.{name}": shape for i in range(layers) for name, shape in LAYER.items()}
     shapes.update(embed_tokens=(config["vocab_size"], HIDDEN), norm=(HIDDEN,))
     tensors = {f"model.{name}.weight": (torch.randn(shape) / 50).bfloat16() for name, shape in shapes.items()}
     safetensors.torch.save_file(tensors, weights)

@@ -53,6 +53,7 @@ int main(int argc, char** argv) {
   weightlift::bench::add_targets();
   weightlift::bench::add_latencies();
   weightlift::bench::add_storage();
+  weightlift::bench::add_mappings();
   weightlift::bench::add_devices();
   weightlift::bench::add_checkpoints();
   weightlift::bench::add_mode_suite();

@@ -29,6 +29,7 @@ void add_sweeps();
 void add_targets();
 void add_latencies();
 void add_storage();
+void add_mappings();
 void add_devices();
 void add_checkpoints();
 

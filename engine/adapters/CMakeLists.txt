@@ -49,8 +49,19 @@ if(WEIGHTLIFT_EXECUTORCH)
   if(TARGET weightlift::executorch_runtime)
     weightlift_add_library(executorch
       DESCRIPTION "A DataLoader for ExecuTorch"
-      SOURCES executorch/loader.cpp executorch/read_ahead.cpp HEADERS executorch.h
+      SOURCES executorch/loader.cpp executorch/mapped_file.cpp executorch/read_ahead.cpp HEADERS executorch.h
       PUBLIC_USES core LINKS weightlift::executorch_runtime)
     weightlift_require(executorch target_link_libraries weightlift::executorch_runtime)
+  endif()
+endif()
+
+if(WEIGHTLIFT_LLAMA_CPP AND TARGET weightlift::checkpoint)
+  include(../cmake/find-llama-cpp.cmake)
+  if(TARGET weightlift::llama_cpp_runtime)
+    weightlift_add_library(llama_cpp
+      DESCRIPTION "Loads a model into llama.cpp"
+      SOURCES llama_cpp/filling.cpp llama_cpp/load_model.cpp llama_cpp/stock_input.cpp HEADERS llama_cpp.h
+      PUBLIC_USES core PRIVATE_USES checkpoint LINKS weightlift::llama_cpp_runtime)
+    weightlift_require(llama_cpp target_link_libraries weightlift::llama_cpp_runtime)
   endif()
 endif()

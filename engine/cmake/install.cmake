@@ -41,6 +41,7 @@ function(weightlift_install_package)
   write_basic_package_version_file(weightlift-config-version.cmake COMPATIBILITY AnyNewerVersion)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weightlift-config.cmake
     ${CMAKE_CURRENT_BINARY_DIR}/weightlift-config-version.cmake ${here}/find-executorch.cmake
+    ${here}/find-llama-cpp.cmake
     DESTINATION ${WEIGHTLIFT_CONFIG_DIR})
   install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 endfunction()

@@ -175,7 +175,7 @@ std::optional<uint64_t> ask_mincore(const OpenFile& file, int fd, uint64_t begin
 // Estimates the cached pages from evenly spaced ones, and leaves the cache as it was.
 std::optional<uint64_t> ask_by_reading(const OpenFile& file, uint64_t begin, uint64_t end) {
   if (file.own.direct < 0 || file.own.buffered < 0) return std::nullopt;  // Readahead can't be turned off.
-  const uint64_t samples = std::clamp<uint64_t>((end - begin) / kHugePageBytes, 1, 64);
+  const uint64_t samples = std::clamp<uint64_t>((end - begin) >> 16U, 1, 64);
   const bool read_ahead = file.reads_ahead();
   file.set_readahead(false);
   NoWaitProbe probe(file, file.own.buffered);
@@ -217,7 +217,8 @@ std::optional<uint64_t> count_cached(const OpenFile& file, uint64_t begin, uint6
   if (!pages) pages = ask_mincore(file, fd, begin, end);
   if (!pages) pages = ask_by_reading(file, begin, end);
   if (!pages) return std::nullopt;
-  return std::min(*pages * page_bytes(), end - begin);
+  // The first and the last page may lie partly outside the range.
+  return *pages == pages_between(begin, end) ? end - begin : std::min(*pages * page_bytes(), end - begin - 1);
 }
 
 }  // namespace weightlift::detail

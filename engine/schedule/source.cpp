@@ -86,7 +86,9 @@ Task* Source::prepare(const Platform& platform, const std::atomic<bool>& cancell
   prepare_ = {};
   if (next_step_ == Step::Examine) {
     next_step_ = Step::OpenHandles;
-    prepare_.tests_seeks = file_->size / routes_.block >= kFewestBlocksToTestSeeks &&
+    // A load that only maps a descriptor with O_DIRECT has nothing to test with.
+    prepare_.tests_seeks = (routes_.direct || descriptors_.buffered >= 0) &&
+                           file_->size / routes_.block >= kFewestBlocksToTestSeeks &&
                            device_->tuner().wants_seek_test(batch_->bytes >= kBytesWorthASeekTest ||
                                                             batch_->spans.size() >= kRangesWorthASeekTest);
     if (needs_order() && may_buffer_all() && !prepare_.tests_seeks) routes_.direct = false;

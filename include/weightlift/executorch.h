@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 
+#include <weightlift/engine.h>
 #include <weightlift/export.h>
 #include <weightlift/file.h>
 #include <weightlift/options.h>
@@ -28,6 +29,13 @@ struct ExecuTorchOptions {
   AdoptOptions adopt{};
   Options engine{};
   Cache cache = Cache::Auto;
+  /// Serve segments from a read-only mapping, in place of MmapDataLoader. The whole file is made resident in
+  /// the background if it fits the free memory, and load() returns once its segment is. So a second run reads
+  /// and copies nothing, but the segments have the risks of any mapping: see Buffer::map().
+  bool mapped = false;
+  /// If given, the loader uses and keeps this engine, and ignores `engine`. Otherwise each loader has threads
+  /// and descriptors of its own.
+  std::shared_ptr<Engine> shared_engine{};
 };
 
 /// A DataLoader for .pte and .ptd files, to use in place of FileDataLoader. Safe from any number of threads.
@@ -51,6 +59,13 @@ class WEIGHTLIFT_EXPORT ExecuTorchLoader final : public executorch::runtime::Dat
                                                             size_t alignment = alignof(std::max_align_t),
                                                             const ExecuTorchOptions& options = {}) noexcept;
 
+  /// In place of FileDescriptorDataLoader's. Unlike from(), it takes only "fd:///N", and leaves the
+  /// descriptor open if the alignment is bad. A descriptor that can't be read is AccessFailed.
+  // NOLINTNEXTLINE(readability-identifier-naming): ExecuTorch's name.
+  static executorch::runtime::Result<ExecuTorchLoader> fromFileDescriptorUri(
+      const char* uri, size_t alignment = alignof(std::max_align_t),
+      const ExecuTorchOptions& options = {}) noexcept;
+
   ExecuTorchLoader(ExecuTorchLoader&&) noexcept;
   ExecuTorchLoader& operator=(ExecuTorchLoader&&) noexcept;
   ExecuTorchLoader(const ExecuTorchLoader&) = delete;
@@ -66,7 +81,7 @@ class WEIGHTLIFT_EXPORT ExecuTorchLoader final : public executorch::runtime::Dat
 
   /// How the bytes so far came. Those that were read ahead count as staged, unless they were buffered, and
   /// `bytes_read` has those that were never asked for too. Of the times it has only `seconds`, summed over
-  /// the calls.
+  /// the calls. With `mapped`, all count as mapped, even those that were then copied.
   Result<Report> report() const noexcept;
 
  private:

@@ -19,7 +19,8 @@ TEST_P(ReadAhead, ServesThreadsThatShareARunAndSometimesLeaveIt) {
   constexpr size_t kSize = 16'000'000;
   const ScratchFile scratch(kSize + 5);
   const Bytes content = scratch.content().subspan(5);
-  adapters::ReadAhead reader(make_engine(), must(scratch.open().slice(5, kSize)), Cache::Direct, 8 << 20);
+  Engine engine = make_engine();
+  adapters::ReadAhead reader(engine, must(scratch.open().slice(5, kSize)), Cache::Direct, 8 << 20);
   std::atomic<size_t> next = 0;
   std::atomic<size_t> wanted = 0;
   const auto read_some = [&](unsigned seed) {

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <map>
 #include <set>
@@ -52,6 +53,50 @@ TEST_P(TensorLoads, AreAlignedForTheirDtypeOrAsAskedWhateverTheOffsets) {
       }
     }
   }
+}
+
+TEST(MappedTensors, AreAlignedAsCopiesAreAndCopiedOnlyForThat) {
+  Engine engine = must(Engine::create());
+  for (const size_t misalignment : {0U, 1U, 5U}) {
+    const Model model = Model::safetensors(kMixed, misalignment);
+    const Checkpoint checkpoint = model.open();
+    for (const uint64_t alignment : {0U, 64U, 1U << 20}) {
+      const LoadedTensors loaded =
+          must(checkpoint.load(engine, must(checkpoint.select()), {.alignment = alignment, .mapped = true}));
+      const std::vector<uint64_t> natural{1, 4, 2, 8, 2, 8};
+      uint64_t aligned_in_file = 0;
+      for (size_t i = 0; i < kMixed.size(); ++i) {
+        const uint64_t wanted = std::max(alignment, natural[i]);
+        EXPECT_TRUE(same_bytes(bytes_of(loaded.tensors[i].buffer), model.data[i]));
+        EXPECT_EQ(address_of(loaded.tensors[i]) % wanted, 0U) << kMixed[i].name;
+        if (checkpoint.find(kMixed[i].name)->offset % wanted == 0) aligned_in_file += kMixed[i].bytes;
+      }
+      EXPECT_EQ(loaded.report.bytes_mapped, aligned_in_file);
+    }
+  }
+}
+
+TEST(MappedTensors, CanBeWrittenAndFreedApartOverShardsAndInStreams) {
+  const Model first = Model::safetensors({{"a", "U8", {100, 1000}, 100'000}, {"b", "U8", {50'000}, 50'000}});
+  const Model second = Model::safetensors({{"c", "U8", {70'000}, 70'000}}, 0, 3);
+  const Checkpoint checkpoint = must(Checkpoint::from_shards({first.file.open(), second.file.open()}));
+  Engine engine = must(Engine::create());
+  Guarded memory(70'000);
+  LoadedTensors loaded = must(checkpoint.load(
+      engine, {{"c"}, {"a"}, {"a"}, {"b"}, {"c", {}, memory.destination()}}, {.mapped = true}));
+  EXPECT_EQ(loaded.report.bytes_mapped, 220'000U);
+  std::fill_n(loaded.tensors[1].buffer.data(), 100'000, std::byte{1});
+  std::fill_n(loaded.tensors[3].buffer.data(), 50'000, std::byte{2});
+  loaded.tensors[1].buffer = {};
+  EXPECT_TRUE(same_bytes(bytes_of(loaded.tensors[0].buffer), second.data[0]));
+  EXPECT_TRUE(same_bytes(bytes_of(loaded.tensors[2].buffer), first.data[0]));
+  EXPECT_EQ(std::ranges::count(bytes_of(loaded.tensors[3].buffer), std::byte{2}), 50'000);
+  EXPECT_TRUE(memory.holds(second.data[0]));
+
+  TensorStream stream = must(checkpoint.stream(engine, {{"b"}, {"c"}}, 1000, {.mapped = true}));
+  EXPECT_TRUE(same_bytes(bytes_of(must(stream.next()).tensor.buffer), first.data[1]));
+  EXPECT_TRUE(same_bytes(bytes_of(must(stream.next()).tensor.buffer), second.data[0]));
+  EXPECT_EQ(must(stream.report()).bytes_mapped, 120'000U);
 }
 
 TEST_P(TensorLoads, LandInPlaceInAnyOrderOverShardsAndOpeningReadsOnlyHeaders) {

@@ -7,6 +7,7 @@
 #include <weightlift/executorch.h>
 
 #include "support/fixtures.h"
+#include "support/sandbox.h"
 
 namespace weightlift::testing {
 namespace {
@@ -24,6 +25,12 @@ class ExecuTorch : public ::testing::Test {
     return std::move(ExecuTorchLoader::from(scratch.path().c_str(), alignment, options).get());
   }
 
+  ExecuTorchLoader make_mapped(size_t alignment = 16) {
+    ExecuTorchOptions mapped = options;
+    mapped.mapped = true;
+    return std::move(ExecuTorchLoader::from(scratch.path().c_str(), alignment, mapped).get());
+  }
+
   ::testing::AssertionResult holds(const executorch::runtime::FreeableBuffer& buffer, size_t offset,
                                    size_t size) const {
     return same_bytes({static_cast<const std::byte*>(buffer.data()), buffer.size()},
@@ -39,6 +46,11 @@ class ExecuTorch : public ::testing::Test {
 TEST_F(ExecuTorch, AlignsToAnyPowerOfTwoAndItsBuffersOutliveIt) {
   for (size_t alignment = 1; alignment <= 8 << 20; alignment *= 2) {
     for (const size_t size : {size_t{1}, size_t{70'000}, size_t{3'000'000}}) {
+      const auto mapped = make_mapped(alignment).load(4096 + 128, size, constant);
+      ASSERT_TRUE(mapped.ok()) << told;
+      EXPECT_EQ(reinterpret_cast<uintptr_t>(mapped->data()) % alignment, 0U);
+      EXPECT_TRUE(holds(mapped.get(), 4096 + 128, size));
+
       const auto buffer = make(alignment).load(4096 + 128, size, constant);
       ASSERT_TRUE(buffer.ok()) << told;
       EXPECT_EQ(reinterpret_cast<uintptr_t>(buffer->data()) % alignment, 0U);
@@ -91,6 +103,72 @@ TEST_F(ExecuTorch, FailsOnlyTheReadsThatATruncatedFileLacks) {
     ASSERT_TRUE(holds(loader.load(offset, 500'000, constant).get(), offset, 500'000));
   EXPECT_EQ(loader.load(5'000'000, 1, constant).error(), Code::AccessFailed);
   EXPECT_NE(told.find(scratch.path()), std::string::npos) << told;
+}
+
+TEST_F(ExecuTorch, ServesSegmentsFromOneReadOnlyMapping) {
+  const ExecuTorchLoader loader = make_mapped();
+  const auto segment = loader.load(4096, 9'000'000, constant);
+  EXPECT_GE(scratch.cached_bytes(), 8'000'000U);
+  EXPECT_TRUE(holds(segment.get(), 4096, 9'000'000));
+  EXPECT_EQ(loader.load(4096, 16, constant)->data(), segment->data());
+  const UniqueFd source = scratch.descriptor();
+  EXPECT_EQ(read(source.get(), const_cast<void*>(segment->data()), 1), -1);
+
+  Guarded memory(70'001, 1);
+  ASSERT_EQ(loader.load_into(kSize - 70'001, 70'001, constant, memory.data()), Code::Ok);
+  EXPECT_TRUE(memory.holds(scratch.content().last(70'001)));
+  EXPECT_EQ(must(loader.report()).bytes_mapped, 9'070'017U);
+}
+
+TEST_F(ExecuTorch, FailsOnlyTheMappedSegmentsThatATruncatedFileLacks) {
+  const File file = scratch.open();
+  ASSERT_EQ(truncate(scratch.path().c_str(), 5'000'000), 0);
+  options.mapped = true;
+  const auto loader = ExecuTorchLoader::from(file, 16, options);
+  EXPECT_TRUE(holds(loader->load(0, 5'000'000, constant).get(), 0, 5'000'000));
+  EXPECT_EQ(loader->load(5'000'000, 1, constant).error(), Code::AccessFailed);
+  EXPECT_NE(told.find(scratch.path()), std::string::npos) << told;
+}
+
+TEST_F(ExecuTorch, LoadersThatShareAnEngineAddNoThreadOrDescriptor) {
+  options.shared_engine = std::make_shared<Engine>(must(Engine::create()));
+  const File file = scratch.open();
+  const size_t threads = thread_count();
+  const size_t descriptors = open_descriptor_count();
+  std::vector<ExecuTorchLoader> loaders;
+  loaders.reserve(10);
+  for (int i = 0; i < 10; ++i) loaders.push_back(std::move(ExecuTorchLoader::from(file, 16, options).get()));
+  EXPECT_LE(thread_count(), threads);
+  EXPECT_EQ(open_descriptor_count(), descriptors);
+  options.shared_engine.reset();
+  for (const ExecuTorchLoader& loader : loaders)
+    EXPECT_TRUE(holds(loader.load(7, 900'000, constant).get(), 7, 900'000));
+}
+
+TEST_F(ExecuTorch, TakesAUriAsTheStockDescriptorLoaderDoes) {
+  const auto code_of = [&](const std::string& uri, size_t alignment = 16) {
+    return ExecuTorchLoader::fromFileDescriptorUri(uri.c_str(), alignment, options).error();
+  };
+  const auto is_open = [](int fd) { return fcntl(fd, F_GETFD) >= 0; };
+  const int fd = scratch.descriptor().release();
+  const std::string number = std::to_string(fd);
+  EXPECT_EQ(code_of("fd:///" + number, 3), Code::InvalidArgument);
+  for (const std::string& uri :
+       {scratch.path(), "fd://" + number, "fd:///" + number + "x", std::string("fd:///")})
+    EXPECT_EQ(code_of(uri), Code::InvalidArgument) << uri;
+  EXPECT_EQ(ExecuTorchLoader::fromFileDescriptorUri(nullptr).error(), Code::InvalidArgument);
+  ASSERT_TRUE(is_open(fd));
+  {
+    const auto loader = ExecuTorchLoader::fromFileDescriptorUri(("fd:///00" + number).c_str());
+    EXPECT_TRUE(holds(loader->load(7, 9000, constant).get(), 7, 9000));
+  }
+  EXPECT_FALSE(is_open(fd));
+
+  EXPECT_EQ(code_of("fd:///" + number), Code::AccessFailed);
+  EXPECT_EQ(code_of("fd:///-1"), Code::AccessFailed);
+  const int folder = open(".", O_RDONLY | O_CLOEXEC);
+  EXPECT_EQ(code_of("fd:///" + std::to_string(folder)), Code::AccessFailed);
+  EXPECT_FALSE(is_open(folder));
 }
 
 TEST_F(ExecuTorch, OwnsTheDescriptorOfAUri) {

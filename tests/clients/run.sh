@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs models through the ExecuTorch loader and the llama.cpp example, beside their stock loaders, and compiles the
+# Runs models through the ExecuTorch and llama.cpp loaders, beside the stock ones, and compiles the
 # docs' snippets. It installs both, and downloads a small model. Options go to cmake.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
@@ -11,7 +11,7 @@ source tests/clients/environment.sh
 
 cmake --preset clients --log-level=WARNING "${client_options[@]}" "$@"
 cmake --build build/client-programs --target executorch_test compatibility_executorch executorch_runner llama_cpp_runner \
-  weightlift_{core,checkpoint,profile,executorch}_shared
+  llama_cpp_test weightlift_{core,checkpoint,profile,executorch,llama_cpp}_shared
 build/client-programs/bin/executorch_test --gtest_brief=1
 (cd build/client-programs && bin/compatibility_executorch)
 

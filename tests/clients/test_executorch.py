@@ -1,6 +1,7 @@
 """Real programs through the runner, beside ExecuTorch's own loaders and PyTorch."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,13 +21,21 @@ def run(*arguments, runner=BUILD / "bin/executorch_runner", status=0, **options)
     return result
 
 
+def counted(result, label):
+    return sum(int(count) for count in re.findall(rf"^{label}: (\d+)$", result.stderr, re.MULTILINE))
+
+
 @pytest.fixture(scope="module", params=["portable", "xnnpack"])
 def model(request, tmp_path_factory):
+    return exported(tmp_path_factory.mktemp("models"), request.param)
+
+
+def exported(folder, backend, apart=False):
     torch.manual_seed(0)
     layers = [layer for _ in range(12) for layer in (torch.nn.Linear(700, 700), torch.nn.Tanh())]
     network, ones = torch.nn.Sequential(*layers), torch.ones(1, 700)
-    path = tmp_path_factory.mktemp("models") / "model.pte"
-    export(network, ones, path, xnnpack=request.param == "xnnpack")
+    path = folder / "model.pte"
+    export(network, ones, path, xnnpack=backend == "xnnpack", apart=apart)
     return path, network(ones).flatten()[:8].tolist()
 
 
@@ -38,12 +47,41 @@ def test_a_process_that_can_open_no_file_gives_the_stock_loaders_output(model):
         ours = run("--model_path", f"fd:///{file.fileno()}", pass_fds=[file.fileno()])
         assert file.read(8)[4:6] == b"ET", "the sender's own reads work again"
     assert [float(word) for word in ours.stdout.split()[2:10]] == pytest.approx(expected, abs=1e-5)
-    for loader in ("weightlift", "file", "mmap"):
+    for loader in ("weightlift", "weightlift-mapped", "file", "mmap"):
         assert run("--model_path", path, "--loader", loader).stdout == ours.stdout
     if "Not sandboxed" in ours.stderr:
         pytest.skip("this kernel has no Landlock")
     assert "Sandboxed" in ours.stderr
     assert "bytes buffered: 0\n" in ours.stderr
+
+
+def test_a_mapping_serves_a_process_that_can_open_no_file(model):
+    path, _ = model
+    with path.open("rb") as file:
+        source = f"fd:///{file.fileno()}"
+        ours = run("--model_path", source, "--loader", "weightlift-mapped", pass_fds=[file.fileno()])
+    assert ours.stdout == run("--model_path", path, "--loader", "mmap").stdout
+    assert counted(ours, "bytes mapped") > 0.99 * path.stat().st_size
+
+
+@pytest.mark.parametrize("backend", ["portable", "xnnpack"])
+def test_weights_in_a_ptd_file(backend, tmp_path):
+    program, expected = exported(tmp_path, backend, apart=True)
+    data = program.with_suffix(".ptd")
+    assert data.stat().st_size > 100 * program.stat().st_size
+    paths = "--model_path", program, "--data_path", data
+    stock = run(*paths, "--loader", "file").stdout
+    assert [float(word) for word in stock.split()[2:10]] == pytest.approx(expected, abs=1e-5)
+    for loader, route in ("weightlift", "bytes (?:in place|staged)"), ("weightlift-mapped", "bytes mapped"):
+        with data.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        ours = run(*paths, "--loader", loader)
+        assert ours.stdout == stock
+        assert counted(ours, route) > 0.9 * data.stat().st_size
+    os.truncate(data, data.stat().st_size // 2)
+    for loader in "weightlift", "weightlift-mapped":
+        assert "ExecuTorch's error" in run(*paths, "--loader", loader, status=1).stderr
 
 
 def test_bad_models_are_named(tmp_path):

@@ -1,4 +1,4 @@
-"""A real model through the example, beside llama.cpp's own loader. Its output hashes all the logits."""
+"""Models through the runner, beside llama.cpp's own loader. Its output hashes all the logits."""
 
 import glob
 import os
@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build/client-programs"
+OURS = "weightlift", "weightlift-memfd"
 TOOLS = Path(sys.executable).parent
 # Mesa's driver for the CPU: slow, but its buffers are a real device's as far as ggml knows.
 VULKAN = {
@@ -21,7 +23,7 @@ VULKAN = {
 
 def run(model, *arguments, status=0, env=None, **options):
     command = [
-        ROOT / "build/client-programs/bin/llama_cpp_runner",
+        BUILD / "bin/llama_cpp_runner",
         "--model",
         model,
         "--tokens",
@@ -50,66 +52,128 @@ def quantised(model):
     return path
 
 
-def test_logits_equal_each_stock_modes(model):
-    ours = run(model)
-    assert ours.stdout.split()[3] == "Paris"
-    assert "tensors streamed: 0\n" in ours.stderr
-    for loader in ("mmap", "no-mmap", "direct-io"):
-        assert run(model, "--loader", loader).stdout == ours.stdout
-
-
-def test_optional_tensors_that_a_file_does_have(model, tmp_path):
-    source, path = gguf.GGUFReader(model), tmp_path / "llama3.gguf"
-    writer = gguf.GGUFWriter(path, "llama")
+@pytest.fixture(scope="module")
+def experts(model):
+    """A Qwen3 mixture of experts, with random weights and SmolLM2's vocabulary."""
+    path, source = model.with_name("experts.gguf"), gguf.GGUFReader(model)
+    writer = gguf.GGUFWriter(path, "qwen3moe")
     for key, field in source.fields.items():
-        if not key.startswith(("GGUF.", "general.architecture")):
+        if key.startswith("tokenizer."):
             writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
-    for tensor in source.tensors:
-        writer.add_tensor(tensor.name, tensor.data)
-    writer.add_tensor("rope_freqs.weight", np.linspace(1, 8, 32, dtype=np.float32))
-    writer.add_tensor("blk.0.attn_q.bias", np.full(576, 0.1, np.float32))
-    writer.add_tensor(
-        "output.weight", next(t.data for t in source.tensors if t.name == "token_embd.weight") * 2
-    )
+    width, heads, count, inner, layers = 128, 4, 8, 256, 3
+    writer.add_context_length(256)
+    writer.add_embedding_length(width)
+    writer.add_block_count(layers)
+    writer.add_feed_forward_length(inner)
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(heads)
+    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_expert_count(count)
+    writer.add_expert_used_count(2)
+    writer.add_expert_feed_forward_length(inner)
+    layer = {f"attn_{name}": (width, width) for name in ("q", "k", "v", "output")}
+    layer |= {"attn_norm": (width,), "ffn_norm": (width,), "ffn_gate_inp": (count, width)}
+    layer |= {f"attn_{name}_norm": (width // heads,) for name in "qk"}
+    layer |= {f"ffn_{name}_exps": (count, inner, width) for name in ("gate", "up")}
+    layer |= {"ffn_down_exps": (count, width, inner)}
+    shapes = {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
+    words = len(source.fields["tokenizer.ggml.tokens"].data)
+    shapes |= {"token_embd": (words, width), "output_norm": (width,), "output": (words, width)}
+    random = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        writer.add_tensor(f"{name}.weight", random.standard_normal(shape, np.float32) / 4)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    assert run(path).stdout == run(path, "--loader", "mmap").stdout != run(model).stdout
+    return path
 
 
-def test_a_quantised_model_split_or_from_a_descriptor(quantised):
+def make_cold(*paths):
+    for path in paths:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def test_logits_equal_each_stock_modes(model):
+    make_cold(model)
+    copied, mapped = run(model, "--loader", "weightlift-memfd"), run(model)
+    assert mapped.stdout.split()[3] == "Paris"
+    assert f"bytes copied: {model.stat().st_size}\n" in copied.stderr
+    assert f"bytes mapped: {model.stat().st_size}\n" in mapped.stderr
+    for loader in ("mmap", "no-mmap", "direct-io"):
+        assert run(model, "--loader", loader).stdout == mapped.stdout == copied.stdout
+
+
+def test_a_mixture_of_experts_as_stored_and_repacked(experts):
+    repacked = experts.with_name("experts-q4.gguf")
+    subprocess.check_call([TOOLS / "llama-quantize", experts, repacked, "Q4_0"])
+    for path in experts, repacked:
+        expected = run(path, "--loader", "mmap").stdout
+        assert len({line.split(":")[0] for line in expected.splitlines()}) == 2, "the logits are no numbers"
+        for loader in OURS:
+            make_cold(path)
+            assert run(path, "--loader", loader).stdout == expected
+
+
+@pytest.mark.parametrize("loader", OURS)
+def test_a_quantised_model_split_in_a_folder_or_from_a_descriptor(quantised, loader, tmp_path):
     expected = run(quantised, "--loader", "mmap").stdout
     subprocess.check_call(
-        [TOOLS / "llama-gguf-split", "--split-max-tensors", "100", quantised, quantised.parent / "part"]
+        [TOOLS / "llama-gguf-split", "--split-max-tensors", "100", quantised, tmp_path / "m"]
     )
-    assert run(quantised.with_name("part-00002-of-00003.gguf")).stdout == expected
+    for source in tmp_path / "m-00002-of-00003.gguf", tmp_path:
+        make_cold(*tmp_path.iterdir())
+        ours = run(source, "--loader", loader)
+        assert ours.stdout == expected
+        assert f": {sum(part.stat().st_size for part in tmp_path.iterdir())}\n" in ours.stderr
     with quantised.open("rb") as file:
-        assert run(f"fd:///{file.fileno()}", pass_fds=[file.fileno()]).stdout == expected
+        assert run(f"fd:///{file.fileno()}", "--loader", loader, pass_fds=[file.fileno()]).stdout == expected
+    (tmp_path / "m-00003-of-00003.gguf").unlink()
+    assert "00003-of" in run(tmp_path / "m-00001-of-00003.gguf", "--loader", loader, status=1).stderr
 
 
-def test_a_devices_tensors_are_streamed(model, quantised):
+def test_layers_on_a_device(quantised):
     arguments = ("--gpu-layers", "2", "--prompt", "Hi", "--tokens", "1")
-    ours = run(model, *arguments, env=VULKAN)
-    assert "tensors streamed: 11\n" in ours.stderr
-    assert ours.stdout == run(model, *arguments, "--loader", "no-mmap", env=VULKAN).stdout
-    assert "quantised weights on the CPU" in run(quantised, *arguments, env=VULKAN, status=1).stderr
+    expected = run(quantised, *arguments, "--loader", "mmap", env=VULKAN).stdout
+    assert expected != run(quantised, "--prompt", "Hi", "--tokens", "1").stdout, "the device wasn't used"
+    for loader in OURS:
+        make_cold(quantised)
+        assert run(quantised, *arguments, "--loader", loader, env=VULKAN).stdout == expected
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "words"),
-    [
-        (b"\5\0\0\0\0\0\0\0llama", b"\5\0\0\0\0\0\0\0qwen2", "the architecture is qwen2"),
-        (b"blk.3.ffn_up.weight", b"blk.3.ffn_xx.weight", "lacks the tensor blk.3.ffn_up.weight"),
-        (
-            b"feed_forward_length\4\0\0\0\0\6",
-            b"feed_forward_length\4\0\0\0\0\5",
-            "isn't what the metadata implies",
-        ),
-    ],
-)
-def test_what_could_give_wrong_logits_is_refused(quantised, tmp_path, old, new, words):
+@pytest.mark.parametrize("loader", OURS)
+def test_a_bad_model_is_refused_with_its_cause(quantised, tmp_path, loader):
     content = quantised.read_bytes()
-    assert old in content
-    (tmp_path / "changed.gguf").write_bytes(content.replace(old, new, 1))
-    assert words in run(tmp_path / "changed.gguf", status=1).stderr
+    for changed, words in (
+        (content.replace(b"blk.3.ffn_up.weight", b"blk.3.ffn_xx.weight", 1), "llama.cpp can't load"),
+        (content[:-1000], "cut short"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "LFS"),
+        (b"", "empty"),
+    ):
+        (tmp_path / "changed.gguf").write_bytes(changed)
+        assert words in run(tmp_path / "changed.gguf", "--loader", loader, status=1).stderr
+
+
+def test_the_loaders_own_calls(quantised, capfd):
+    test = [BUILD / "bin/llama_cpp_test", "--gtest_brief=1"]
+    with capfd.disabled():  # So that its skips are seen.
+        subprocess.check_call(test, env=os.environ | {"WEIGHTLIFT_GGUF": str(quantised)})
+
+
+def test_a_program_builds_against_the_installed_package(quantised, tmp_path):
+    subprocess.check_call(["cmake", "--install", BUILD, "--prefix", tmp_path / "prefix"])
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.21)
+        project(consumer CXX)
+        find_package(weightlift REQUIRED COMPONENTS llama_cpp)
+        add_executable(program "{ROOT}/tests/compatibility/llama_cpp.cpp")
+        target_compile_options(program PRIVATE -fno-exceptions -fno-rtti)
+        target_link_libraries(program weightlift::llama_cpp)""")
+    prefixes = f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}", f"-DWEIGHTLIFT_LLAMA_CPP_PREFIX={TOOLS.parent}"
+    for shared in "OFF", "ON":
+        kind = f"-Dweightlift_USE_SHARED_LIBS={shared}"
+        subprocess.check_call(["cmake", "-B", shared, *prefixes, kind], cwd=tmp_path)
+        subprocess.check_call(["cmake", "--build", shared], cwd=tmp_path)
+        subprocess.check_call([tmp_path / shared / "program", quantised])

@@ -9,7 +9,16 @@ from xml.etree import ElementTree
 from harness import WEIGHTLIFT, CommandTest
 
 BASELINES = ["read", "mmap-copy", "mmap-touch", "striped-pool"]
-OURS = ["pool-buffered", "pool-direct", "uring-buffered", "uring-direct", "streams", "auto"]
+OURS = [
+    "pool-buffered",
+    "pool-direct",
+    "uring-buffered",
+    "uring-direct",
+    "streams",
+    "keep",
+    "mapping",
+    "auto",
+]
 QUICK = ("--length", "16M", "--rounds", "1")
 
 
@@ -28,7 +37,10 @@ class Bench(CommandTest):
         self.assertEqual((found["bytes"], found["rounds"]), (16 << 20, 1))
         rows = {(row["view"], row["state"], row["mode"]): row for row in found["results"]}
         expected = itertools.product(["fresh", "touched", "small"], ["cold", "half", "warm"], self.modes())
-        self.assertEqual(list(rows), [key for key in expected if key[0] == "fresh" or key[2] != "mmap-touch"])
+        self.assertEqual(
+            list(rows),
+            [key for key in expected if key[0] == "fresh" or key[2] not in ("mmap-touch", "mapping")],
+        )
         for row in rows.values():
             self.assertAlmostEqual(
                 row["share_of_limit"], row["gb_per_second"] / found["limit"]["gb_per_second"]
@@ -50,7 +62,7 @@ class Bench(CommandTest):
         chart = ElementTree.parse(self.folder / "chart.svg")
         texts = [element.text for element in chart.findall("{*}text")]
         self.assertIn(f"Loading 3.0 MB of {shown}", texts)
-        self.assertEqual(len(chart.findall("{*}rect")), 1 + 3 * (3 * len(self.modes()) - 2))
+        self.assertEqual(len(chart.findall("{*}rect")), 1 + 3 * (3 * len(self.modes()) - 4))
 
     def test_without_fio_the_limit_is_a_discarding_read(self):
         limit = self.json_of("bench", ".", *QUICK, env=os.environ | {"PATH": str(self.folder)})["limit"]

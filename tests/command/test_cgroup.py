@@ -68,6 +68,15 @@ class Cgroup(CommandTest):
                 self.assert_refused(1, "its limit of", "load", self.model, "--into", into, **self.inside)
             self.succeeds("load", self.model, "--length", "10M", **self.inside)
 
+    def test_a_mapping_may_pass_the_limit_and_the_report_says_so(self):
+        self.need_direct_io()
+        model = self.cold_file("large.bin", (self.content * 105)[:SIZE])
+        self.limit.write_text(str(SIZE // 3))
+        report = self.json_of("load", model, "--into", "mapping", **self.inside)
+        self.assertEqual(report["bytes_mapped"], SIZE)
+        self.assertIn("Not all may stay in the page cache", "".join(report["fallbacks"]))
+        self.assertLess(self.json_of("warm", model, **self.inside)["bytes_cached"], SIZE // 3)
+
 
 class CappedRequests(CommandTest):
     """Under a real cap on a cgroup's requests, which the same bytes in fewer requests get past sooner."""

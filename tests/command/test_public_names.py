@@ -68,7 +68,7 @@ class PublicNames(CommandTest):
 
     def test_of_the_command(self):
         script = (ROOT / "tests/compatibility/command.py").read_text()
-        for command in "load", "inspect", "probe", "bench":
+        for command in "load", "warm", "inspect", "probe", "bench":
             usage = self.succeeds(command, "--help").stdout.decode()
             wanted = re.findall(r"^ +(--[\w-]+)", usage, re.MULTILINE)
             self.assertIn("--json", wanted)

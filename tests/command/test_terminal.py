@@ -33,6 +33,9 @@ class Terminal(CommandTest):
         self.assertEqual(status, 0)
         self.assertRegex(shown, rb"\r\[[# ]+\] +\d+%  .+ of 3\.0 MB\x1b\[K\r\x1b\[KLoaded")
 
+    def test_warm_has_it_too(self):
+        self.assertRegex(self.on_terminal("warm", self.model)[1], rb"\r\[[# ]+\] .+\x1b\[KWarmed")
+
     def test_bytes_are_not_sent_to_a_terminal(self):
         status, shown = self.on_terminal("load", self.model, "--output", "-")
         self.assertEqual(status, 1)

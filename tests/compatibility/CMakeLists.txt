@@ -25,6 +25,11 @@ endif()
 if(TARGET weightlift::executorch)
   weightlift_add_compatibility(executorch executorch.cpp weightlift::executorch)
 endif()
+if(TARGET weightlift::llama_cpp)
+  weightlift_add_compatibility(llama_cpp llama_cpp.cpp weightlift::llama_cpp)
+  # It needs a model, so clients/test_llama_cpp.py builds and runs it.
+  set_tests_properties(Compatibility.llama_cpp PROPERTIES DISABLED ON)
+endif()
 if(TARGET weightlift-cli)
   add_test(NAME Compatibility.command
     COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/command.py $<TARGET_FILE:weightlift-cli>)

@@ -290,6 +290,44 @@ static void variants(void) {
   EXPECT(unlink("compatibility-c/model.fp16.safetensors") == 0 && rmdir("compatibility-c") == 0);
 }
 
+static void mappings(weightlift_engine* engine, const weightlift_file* file,
+                     const weightlift_checkpoint* model) {
+  const weightlift_load_options keep = {.struct_size = sizeof keep, .cache = WEIGHTLIFT_CACHE_KEEP};
+  weightlift_buffer* buffer = NULL;
+  weightlift_load* load = NULL;
+  weightlift_report* report = NULL;
+  uint64_t cached = 0;
+  EXPECT(WEIGHTLIFT_CACHE_KEEP == 3 && WEIGHTLIFT_MEMORY_IN_MAPPING == 4);
+  OK(weightlift_engine_map(engine, file, &keep, &buffer, &load));
+  OK(weightlift_load_wait(load, &report));
+  EXPECT(report->bytes_mapped == kSize && memcmp(weightlift_buffer_data(buffer), kModel, kSize) == 0);
+  OK(weightlift_file_cached_bytes(file, &cached));
+  EXPECT(cached <= kSize);
+  weightlift_report_destroy(report);
+  weightlift_load_destroy(load);
+  weightlift_buffer_destroy(buffer);
+
+  OK(weightlift_buffer_map(file, &buffer));
+  weightlift_destination in_mapping = {.buffer = buffer, .memory = WEIGHTLIFT_MEMORY_IN_MAPPING};
+  OK(weightlift_engine_load_into(engine, file, &in_mapping, NULL, NULL));
+  in_mapping.buffer = NULL;
+  REFUSED(weightlift_engine_load_into(engine, file, &in_mapping, NULL, NULL));
+  weightlift_buffer_destroy(buffer);
+
+  /* A program that was compiled before `mapped` was added gives a size that ends there. */
+  const weightlift_tensor_request request = {.struct_size = sizeof request, .name = "w"};
+  for (int is_older = 0; is_older < 2; ++is_older) {
+    weightlift_tensor_options options = {.struct_size = sizeof options, .mapped = 1, .reserved = 0};
+    if (is_older) options.struct_size -= 2 * sizeof(int32_t);
+    weightlift_tensor_load* tensors = NULL;
+    OK(weightlift_checkpoint_submit(model, engine, &request, 1, &options, &tensors));
+    OK(weightlift_tensor_load_wait(tensors, &report));
+    EXPECT(report->bytes_mapped == (is_older ? 0U : 4U));
+    weightlift_report_destroy(report);
+    weightlift_tensor_load_destroy(tensors);
+  }
+}
+
 int main(void) {
   FILE* out = fopen(PATH, "wb");
   EXPECT(out != NULL && fwrite(kModel, 1, kSize, out) == kSize && fclose(out) == 0);
@@ -316,6 +354,7 @@ int main(void) {
   describes(models[0]);
   variants();
   tensors(engine, models[1]);
+  mappings(engine, file, models[0]);
   for (int i = 0; i < 2; ++i) weightlift_checkpoint_destroy(models[i]);
   weightlift_file_destroy(file);
   weightlift_engine_destroy(engine);

@@ -53,8 +53,17 @@ def load():
     kinds = "storage", "fault", "copy", "sink", "wait"
     assert report["bottleneck"] in kinds and all(report[f"{kind}_seconds"] >= 0 for kind in kinds)
     assert json.loads(Path("trace").read_text())["traceEvents"]
+    assert json.loads(run("load model --into mapping --json"))["bytes_mapped"] == len(MODEL)
+    assert run("load model --cache keep --output -") == MODEL
     run("load absent", (1,))
     run("load model --queue absent", (2,))
+
+
+def warm():
+    found = json.loads(run("warm . --variant model --tensors w --json"))
+    assert (found["bytes"], found["notes"]) == (SIZE, []) and found["seconds"] > 0
+    assert found["bytes_cached_before"] <= SIZE and found["bytes_cached"] <= SIZE
+    run("warm model")
 
 
 def inspect():
@@ -78,6 +87,7 @@ def probe():
     for name in "direct", "uring", "pool", "huge_pages":
         assert isinstance(found["checks"][name]["works"], bool) and found["checks"][name]["detail"]
     assert found["storage"] and found["checks"].keys() >= {"huge_pages_memfd", "huge_pages_malloc"}
+    assert found["bytes_cached"] <= len(MODEL)
     return found["checks"]["direct"]["works"]
 
 
@@ -116,6 +126,7 @@ def bench():
         "auto",
     }
     assert named >= {"small", "streams"}
+    assert named >= {"keep", "mapping"}
     assert "<svg" in Path("chart.svg").read_text()
     run("load model --profile profile")
 
@@ -125,6 +136,7 @@ with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
     Path("model").write_bytes(MODEL)
     assert run("--version").startswith(b"weightlift ") and run("--help") == run("-h")
     load()
+    warm()
     inspect()
     if probe():
         bench()

@@ -232,6 +232,19 @@ void explanations(Engine& engine, const File& file) {
     EXPECT(seconds >= 0 && seconds <= report.seconds);
 }
 
+void mappings(Engine& engine, const File& file) {
+  EXPECT(static_cast<int>(Cache::Keep) == 3);
+  LoadOptions options;
+  options.cache = Cache::Keep;
+  EXPECT(value(engine.load(file, options)).report.bytes_buffered == 10 && value(file.cached_bytes()) <= 10);
+  Mapped mapped = value(engine.map(file));
+  EXPECT(value(mapped.load.wait()).bytes_mapped == 10 && text(mapped.buffer.data(), 10) == kContent);
+  EXPECT(value(engine.map(file, options)).load.wait());
+  Buffer mapping = value(Buffer::map(file));
+  EXPECT(engine.load(file, Destination::in_mapping(mapping)));
+  EXPECT(value(engine.submit({{file, 2, 3, Destination::in_mapping(mapping, 2)}})).wait());
+}
+
 }  // namespace
 
 int main() {
@@ -247,5 +260,6 @@ int main() {
   callbacks(engine, file);
   plain_read(file);
   explanations(engine, file);
+  mappings(engine, file);
   return unlink(kPath);
 }

@@ -1,6 +1,7 @@
 // A program that uses every name of the ExecuTorch loader. Never edit it, but to add.
 
 #include <executorch/runtime/platform/runtime.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <weightlift/executorch.h>
@@ -32,5 +33,13 @@ int main() {
   const weightlift::File file = value(weightlift::File::open(path));
   EXPECT(ExecuTorchLoader::from(path).ok() && ExecuTorchLoader::from(file).ok());
   EXPECT(ExecuTorchLoader::from(file, 16, options).ok());
+
+  weightlift::ExecuTorchOptions shared;
+  shared.mapped = true;
+  shared.shared_engine = std::make_shared<weightlift::Engine>(value(weightlift::Engine::create()));
+  const auto uri = [&] { return "fd:///" + std::to_string(open(path, O_RDONLY | O_CLOEXEC)); };
+  const auto mapped = ExecuTorchLoader::fromFileDescriptorUri(uri().c_str(), 1, shared);
+  EXPECT(text(mapped->load(8, 2, segment)->data(), 2) == "89" && mapped->report()->bytes_mapped == 2);
+  EXPECT(ExecuTorchLoader::fromFileDescriptorUri(uri().c_str()).ok());
   return unlink(path);
 }

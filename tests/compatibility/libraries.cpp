@@ -143,6 +143,17 @@ void picks_variants(Engine& engine) {
   EXPECT(unlink(path) == 0 && rmdir("compatibility-variants") == 0);
 }
 
+void maps_tensors(Engine& engine) {
+  const std::string header = R"({"w":{"dtype":"U8","shape":[8],"data_offsets":[0,8]}})";
+  const char* path = "compatibility-mapped.safetensors";
+  write_file(path, u64(static_cast<char>(header.size())) + header + "abcdefgh");
+  TensorOptions options;
+  options.mapped = true;
+  const LoadedTensors loaded = value(value(Checkpoint::open(path)).load(engine, {{"w"}}, options));
+  EXPECT(loaded.report.bytes_mapped == 8 && text(loaded.tensors[0].buffer.data(), 8) == "abcdefgh");
+  EXPECT(unlink(path) == 0);
+}
+
 }  // namespace
 
 int main() {
@@ -151,6 +162,7 @@ int main() {
   has_typed_metadata();
   verifies(engine);
   picks_variants(engine);
+  maps_tensors(engine);
   reads_profiles();
   names_devices();
   return unlink(kPath);

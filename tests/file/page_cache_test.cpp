@@ -1,10 +1,11 @@
-// What Cache::Auto does with the real page cache.
+// What Cache::Auto and Cache::Keep do with the real page cache.
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "support/callbacks.h"
 #include "support/fixtures.h"
 #include "support/sandbox.h"
 
@@ -71,6 +72,58 @@ TEST_P(PageCache, WhatIsCachedIsCopiedAndTheRestStaysDirect) {
   }
   EXPECT_EQ(copied, kSize);
   EXPECT_EQ(must(make_engine().load(scratch_.open(), {.cache = Cache::Direct})).report.bytes_in_place, kSize);
+}
+
+TEST_P(PageCache, IsLeftFullByKeepWhateverTheDestination) {
+  Engine engine = make_engine();
+  const File file = scratch_.open();
+  Guarded memory(kSize, 1);
+  Guarded behind_sink(kSize);
+  MemorySink sink;
+  sink.memory = {behind_sink.data(), kSize};
+  Buffer memfd = must(Buffer::allocate_memfd(kSize));
+  for (const Destination& destination : {memory.destination(), Destination(sink), Destination(memfd)}) {
+    size_t cached = 0;
+    for (int attempt = 0; attempt < 3 && cached != kSize; ++attempt) {  // The kernel may reclaim some.
+      posix_fadvise(scratch_.descriptor().get(), 0, 0, POSIX_FADV_DONTNEED);
+      EXPECT_EQ(must(engine.load(file, destination, {.cache = Cache::Keep})).bytes_buffered, kSize);
+      cached = scratch_.cached_bytes();
+    }
+    EXPECT_EQ(cached, kSize);
+  }
+  EXPECT_TRUE(memory.holds(scratch_.content()));
+  EXPECT_TRUE(behind_sink.holds(scratch_.content()));
+  EXPECT_TRUE(same_bytes(bytes_of(memfd), scratch_.content()));
+}
+
+TEST_P(PageCache, KeepsASmallLoadToo) {
+  EXPECT_EQ(
+      must(make_engine().load(must(scratch_.open().slice(0, 65536)), {.cache = Cache::Keep})).report.bytes,
+      65536U);
+  EXPECT_GE(scratch_.cached_bytes(), 65536U);
+}
+
+TEST_P(PageCache, IsCountedForAnyWindow) {
+  const File file = scratch_.open();
+  EXPECT_EQ(must(file.cached_bytes()), 0U);
+  cache(4 * kChunk, 2 * kChunk);
+  EXPECT_EQ(must(file.cached_bytes()), 2 * kChunk);
+  EXPECT_EQ(must(must(file.slice(4 * kChunk + 1, 70'000)).cached_bytes()), 70'000U);
+  EXPECT_LT(must(must(file.slice(4 * kChunk - 1, 70'000)).cached_bytes()), 70'000U);
+  EXPECT_EQ(must(must(file.slice(kSize, 0)).cached_bytes()), 0U);
+}
+
+TEST_P(PageCache, IsEstimatedForAFileThatCanOnlyBeRead) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
+  cache(0, kSize / 4);
+  as_a_reader([&](const File& file) {
+#ifdef WEIGHTLIFT_ANDROID_POLICY
+    EXPECT_TRUE(fails(file.cached_bytes(), ErrorCode::Unsupported, {"owner"}));
+#else
+    EXPECT_NEAR(static_cast<double>(must(file.cached_bytes())), kSize / 4.0, kSize / 16.0);
+#endif
+  });
+  EXPECT_LE(scratch_.cached_bytes(), kSize / 4) << "the pages that it asked about are dropped again";
 }
 
 TEST_P(PageCache, AFileThatCanOnlyBeReadFoolsNothing) {

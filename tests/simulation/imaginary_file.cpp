@@ -4,6 +4,8 @@
 
 #include "base/access.h"
 #include "file/open_file.h"
+#include "memory/buffer_part.h"
+#include "support/fixtures.h"
 
 namespace weightlift::testing {
 namespace {
@@ -29,9 +31,19 @@ File imaginary_file(size_t number, uint64_t size, uint64_t device) {
   open->name = "file" + std::to_string(number);
   open->size = size;
   open->device = device;
+  open->version.inode = number + 1;
   open->own = {.direct = fd + 1, .buffered = fd};
   open->why_no_direct = "it is simulated so";
   return detail::Access::make<File>(open, uint64_t{0}, size);
+}
+
+Buffer imaginary_mapping(const File& file) {
+  const detail::FileVersion& version = detail::Access::open_file(file)->version;
+  const Buffer zeros = must(Buffer::allocate_memfd(file.size()));
+  const auto memory =
+      detail::HostMemory::map_file(zeros.fd(), {version.filesystem, version.inode, 0}, file.size());
+  return detail::Access::make<Buffer>(
+      std::make_shared<detail::BufferPart>(memory, memory->data(), zeros.size()));
 }
 
 size_t file_of(int fd) { return static_cast<size_t>((fd - kFirstFd) / 2); }

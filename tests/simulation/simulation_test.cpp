@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/access.h"
+#include "simulation/imaginary_file.h"
 #include "simulation/world.h"
 #include "support/callbacks.h"
 
@@ -25,17 +26,19 @@ class Client {
         excuses_(world.excuses) {
     Dice& dice = world.dice;
     options_.cache = dice.among({Cache::Auto, Cache::Auto, Cache::Auto, Cache::Direct, Cache::Buffered});
+    if (options_.cache == Cache::Buffered && dice.one_in(2)) options_.cache = Cache::Keep;
     options_.priority = dice.among({Priority::Low, Priority::Normal, Priority::High});
     if (options_.cache == Cache::Direct && world.direct_may_fail) {
       excuses_.insert({ErrorCode::Unsupported, ErrorCode::Io, ErrorCode::Truncated});
     }
-    if (options_.cache == Cache::Buffered && world.buffered_may_fail) excuses_.insert(ErrorCode::Unsupported);
+    if (never_reads_directly() && world.buffered_may_fail) excuses_.insert(ErrorCode::Unsupported);
     if (dice.one_in(3)) make_memory_unpinnable();
     set_up_sink();
     if (dice.one_in(4)) {
       set_up_observer();
     } else {
       options_.order = dice.among({Order::File, Order::Given});
+      if (options_.cache != Cache::Direct && world.queue != Queue::Uring && dice.one_in(5)) add_mappings();
     }
     world.simulator.later([this] { submit(); });
   }
@@ -74,6 +77,7 @@ class Client {
       ++tally[outcome.error().code() == ErrorCode::Cancelled ? "cancelled" : "failed"];
     }
     if (outcome && !options_.wait_for.empty()) ++tally["waited"];
+    if (outcome && batch_.mapped_bytes > 0) ++tally["mapped"];
     if (outcome && is_beside_a_stall_) ++tally["passed a stall"];
     world_.simulator.forget(*std::exchange(job_, nullptr));
   }
@@ -118,6 +122,18 @@ class Client {
       world_.syncs[fd] = [this, fd](Sync edge) { return on_sync(fd, edge); };
     }
     return fds;
+  }
+
+  bool never_reads_directly() const {
+    return options_.cache == Cache::Buffered || options_.cache == Cache::Keep;
+  }
+
+  void add_mappings() {
+    for (size_t file = 0; file < world_.files.size(); ++file) {
+      if (world_.dice.one_in(3)) continue;
+      Buffer& mapping = mappings_.emplace_back(imaginary_mapping(world_.files[file].file));
+      batch_.add_mapped(world_.dice, world_.files, file, mapping);
+    }
   }
 
   // All of it, or a part here and there, so that a chunk may be refused when it is half read.
@@ -252,13 +268,15 @@ class Client {
     EXPECT_TRUE(batch_.has_all());
     EXPECT_EQ(named_.size(), batch_.reads.size());
     EXPECT_EQ(report.bytes, batch_.bytes);
-    EXPECT_EQ(report.bytes, report.bytes_in_place + report.bytes_staged + report.bytes_buffered);
+    EXPECT_EQ(report.bytes,
+              report.bytes_in_place + report.bytes_staged + report.bytes_buffered + report.bytes_mapped);
+    EXPECT_EQ(report.bytes_mapped, batch_.mapped_bytes);
     EXPECT_EQ(job_->status().progress().bytes_done, batch_.bytes);
     EXPECT_EQ(verdicts_, options_.observer != nullptr ? 1 : 0);
     EXPECT_EQ(sink_.finished_complete, sink_.begins > 0);
     for (const Simulator::Submitted& read : world_.simulator.log) {
       if (read.job != job_) continue;
-      EXPECT_FALSE(read.direct && options_.cache == Cache::Buffered);
+      EXPECT_FALSE(read.direct && never_reads_directly());
       EXPECT_FALSE(!read.direct && options_.cache == Cache::Direct && read.length >= 2U * 16384);
       EXPECT_TRUE(read.on_ring || report.queue == Queue::Pool);
     }
@@ -277,6 +295,7 @@ class Client {
   FunctionObserver observer_;
   std::vector<UniqueFd> own_descriptors_;
   std::map<int, SimulatedDmaBuf*> dma_bufs_;  // By those descriptors.
+  std::vector<Buffer> mappings_;
   RandomBatch batch_;
   LoadOptions options_;
   std::set<ErrorCode> excuses_;
@@ -333,8 +352,8 @@ TEST(Simulation, EveryLoadIsRightOrFailsForACause) {
     simulate(seed, tally);
   }
   // The seeds must keep reaching every kind of ending.
-  for (const char* ending :
-       {"clean", "fell back", "cancelled", "failed", "waited", "passed a stall", "left a stalled pool"})
+  for (const char* ending : {"clean", "fell back", "cancelled", "failed", "waited", "mapped",
+                             "passed a stall", "left a stalled pool"})
     EXPECT_GE(tally[ending], seeds / 200) << ending;
 }
 

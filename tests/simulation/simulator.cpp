@@ -23,7 +23,11 @@ class Simulator::FakeQueue final : public detail::ReadQueue {
 
   void submit(Request& request) override {
     auto& transfer = static_cast<detail::Transfer&>(request);
-    EXPECT_EQ(request.direct, request.fd % 2 == 1);
+    if (transfer.chunk().route == detail::Route::Mapped) {
+      EXPECT_FALSE(request.direct || is_ring_) << "only a thread can fault";
+    } else {
+      EXPECT_EQ(request.direct, request.fd % 2 == 1);
+    }
     EXPECT_GT(request.length, 0U);
     EXPECT_LE(++held_, capacity_) << "a read was given to a queue that can't start it";
     EXPECT_LE(++simulator_.reads_in_flight_[request.device], simulator_.limits_.depth);

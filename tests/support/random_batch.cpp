@@ -106,8 +106,30 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
   }
 }
 
+void RandomBatch::add_mapped(Dice& dice, const std::vector<KnownFile>& files, size_t file, Buffer& mapping) {
+  const size_t size = files[file].content.size();
+  mapped_content_[file] = files[file].content;
+  size_t end = 0;
+  for (size_t left = dice.among<size_t>({1, 1, 3, 10}); left > 0; --left) {
+    const size_t offset = end + (dice.one_in(2) ? 0 : awkward(dice, (size - end) / 2));
+    const size_t length = dice.one_in(4) ? size - offset : awkward(dice, size - offset);
+    const auto place = static_cast<ptrdiff_t>(dice.between(0, reads.size()));
+    reads.insert(reads.begin() + place,
+                 {files[file].file, offset, length, Destination::in_mapping(mapping, offset)});
+    wanted.insert(
+        wanted.begin() + place,
+        {.file = file, .offset = offset, .length = length, .count = 1, .mapped = mapping.data() + offset});
+    end = offset + length;
+    bytes += length;
+    mapped_bytes += length;
+  }
+}
+
 ::testing::AssertionResult RandomBatch::has_read(size_t index) const {
   const Wanted& read = wanted.at(index);
+  if (read.mapped != nullptr)
+    return same_bytes({read.mapped, read.length},
+                      mapped_content_.at(read.file).subspan(read.offset, read.length));
   return same_bytes(arena.bytes().subspan(read.position, read.length * read.count),
                     Bytes(expected_).subspan(read.position, read.length * read.count));
 }
@@ -115,6 +137,7 @@ RandomBatch::RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* 
 ::testing::AssertionResult RandomBatch::stayed_inside() const {
   std::vector<std::byte> allowed = expected_;
   for (const Wanted& read : wanted) {
+    if (read.mapped != nullptr) continue;
     std::memcpy(allowed.data() + read.position, arena.bytes().data() + read.position,
                 read.length * read.count);
   }

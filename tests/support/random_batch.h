@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <random>
 #include <vector>
@@ -41,6 +42,7 @@ class RandomBatch {
     std::vector<Repeat> repeats;                         // Innermost first.
     bool to_sink;
     std::optional<int> dma_buf;
+    const std::byte* mapped = nullptr;  // Where it lies instead, if it is in a mapping.
   };
 
   // If there is a `sink`, some reads go to it, at the offsets that they would have had in the arena.
@@ -48,10 +50,14 @@ class RandomBatch {
   RandomBatch(Dice& dice, const std::vector<KnownFile>& files, Sink* sink = nullptr,
               const std::vector<int>& dma_bufs = {});
 
+  // Adds reads that make some ranges of `mapping` resident. It maps all of the file numbered `file`.
+  void add_mapped(Dice& dice, const std::vector<KnownFile>& files, size_t file, Buffer& mapping);
+
   Guarded arena{kArenaBytes};
   std::vector<Read> reads;
   std::vector<Wanted> wanted;
   uint64_t bytes = 0;
+  uint64_t mapped_bytes = 0;  // Among `bytes`.
 
   ::testing::AssertionResult has_read(size_t index) const;
   // Whether every read has arrived, and nothing else was written.
@@ -61,6 +67,7 @@ class RandomBatch {
 
  private:
   std::vector<std::byte> expected_;
+  std::map<size_t, Bytes> mapped_content_;  // By file.
 };
 
 }  // namespace weightlift::testing

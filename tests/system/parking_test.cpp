@@ -67,6 +67,18 @@ TEST_P(ManyFiles, LoadDirectlyOrFromTheCacheAndLeaveDescriptorsFree) {
   EXPECT_EQ(now.rlim_cur, kLimit);
 }
 
+TEST_P(ManyFiles, AreMappedWithNoDescriptorEach) {
+  Engine engine = GetParam() == Queue::Pool ? make_engine() : must(Engine::create());
+  std::vector<Mapped> all;
+  all.reserve(kFiles);
+  for (const File& file : files_) all.push_back(must(engine.map(file)));
+  for (size_t i = 0; i < kFiles; ++i) {
+    EXPECT_EQ(must(all[i].load.wait()).bytes_mapped, kBytes);
+    EXPECT_TRUE(same_bytes(bytes_of(all[i].buffer), scratch_[i].content())) << i;
+  }
+  EXPECT_EQ(must(files_.back().cached_bytes()), kBytes);
+}
+
 TEST_P(ManyFiles, AreReadByManyThreadsAtOnce) {
   Engine engine = make_engine();
   std::array<std::jthread, 6> threads;

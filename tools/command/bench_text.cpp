@@ -54,7 +54,7 @@ std::string comparison_as_table(const Comparison& comparison, const std::string&
   }
   text +=
       "\nMost of the difference between the first two views is the cost of new memory, not of I/O.\n"
-      "mmap-touch copies nothing: its bytes stay in the page cache.\n";
+      "mmap-touch and mapping copy nothing: their bytes stay in the page cache.\n";
   for (const std::string& note : comparison.notes) text += fmt::format("Note: {}\n", printable(note));
   return text;
 }

@@ -10,13 +10,18 @@
 
 namespace weightlift::command {
 
-enum class Into { Host, Memfd, DmaBuf, Udmabuf, OpenCl, Cuda };
+enum class Into { Host, Mapping, Memfd, DmaBuf, Udmabuf, OpenCl, Cuda };
 
-struct LoadArguments {
+// Which bytes a command is about.
+struct SelectionArguments {
   std::string source;
   std::string variant;
   uint64_t offset = 0;
   std::optional<uint64_t> length;
+  std::vector<std::string> tensors;
+};
+
+struct LoadArguments : SelectionArguments {
   Queue queue = Queue::Auto;
   std::optional<Cache> cache;
   uint32_t depth = 0;
@@ -25,11 +30,15 @@ struct LoadArguments {
   std::optional<std::string> profile;
   std::optional<std::string> output;
   std::optional<std::string> trace;
-  std::vector<std::string> tensors;
   std::optional<std::string> sha256;
   bool json = false;
 };
 Result<void> run_load(const LoadArguments& arguments);
+
+struct WarmArguments : SelectionArguments {
+  bool json = false;
+};
+Result<void> run_warm(const WarmArguments& arguments);
 
 struct InspectArguments {
   std::string source;

@@ -8,7 +8,6 @@
 #include <weightlift/sha256.h>
 
 #include "commands.h"
-#include "interrupt.h"
 #include "output.h"
 #include "progress_bar.h"
 #include "report_text.h"
@@ -34,7 +33,9 @@ Result<std::pair<Options, LoadOptions>> choose_settings(const LoadArguments& arg
     if (!file) return file.error();
     const Result<Profile> profile = Profile::read(*file);
     if (!profile) return profile.error();
-    options = profile->best_options(arguments.queue);
+    // Its settings were tuned for other reads than those that fill the page cache.
+    if (arguments.into != Into::Mapping && arguments.cache != Cache::Keep)
+      options = profile->best_options(arguments.queue);
     // A descriptor may have only O_DIRECT to offer, and a profile must not make a load fail.
     if (!is_descriptor(arguments.source)) cache = profile->best_cache(arguments.queue);
   }
@@ -45,19 +46,6 @@ Result<std::pair<Options, LoadOptions>> choose_settings(const LoadArguments& arg
   return std::pair(options, LoadOptions{.cache = arguments.cache.value_or(cache)});
 }
 
-Result<Report> watch(Load& load) {
-  const ProgressBar bar;
-  do {
-    if (interrupted()) load.cancel();
-    const Progress progress = load.progress();
-    bar.draw(progress.bytes_done, progress.bytes_total,
-             interrupted() ? "cancelling"
-                           : fmt::format("{} of {}", format_size(progress.bytes_done),
-                                         format_size(progress.bytes_total)));
-  } while (!load.wait_for(std::chrono::milliseconds(50)));
-  return load.wait();
-}
-
 Result<std::unique_ptr<Output>> open_if_named(const std::optional<std::string>& path,
                                               const Selection& selection) {
   if (!path) return std::unique_ptr<Output>();
@@ -66,19 +54,23 @@ Result<std::unique_ptr<Output>> open_if_named(const std::optional<std::string>& 
 
 std::string headline(const LoadArguments& arguments, const Selection& selection, const Target& target,
                      const Report& report, double seconds) {
-  return fmt::format("Loaded {}{} from {}{} in {:.3f} s: {:.2f} GB/s through {}\n", format_size(report.bytes),
+  return fmt::format("Loaded {}{} from {}{} in {:.3f} s: {:.2f} GB/s{}\n", format_size(report.bytes),
                      selection.is_tensors ? " of " + counted(selection.ranges.size(), "tensor") : "",
                      printable(arguments.source), target.description(), seconds,
                      static_cast<double>(report.bytes) / seconds / 1e9,
-                     report.queue == Queue::Uring ? "io_uring" : "the pread pool");
+                     arguments.into == Into::Mapping ? ""
+                     : report.queue == Queue::Uring  ? " through io_uring"
+                                                     : " through the pread pool");
 }
 
 }  // namespace
 
 Result<void> run_load(const LoadArguments& arguments) {
   const Clock::time_point start = Clock::now();
-  const Result<Selection> selection = Selection::open(arguments);
+  Result<Selection> selection = Selection::open(
+      arguments, arguments.into == Into::Mapping ? Cache::Keep : arguments.cache.value_or(Cache::Auto));
   if (!selection) return selection.error();
+  if (arguments.output || arguments.trace) selection->protect_indexes(arguments.source);
 
   const Result<std::unique_ptr<Output>> opened = open_if_named(arguments.output, *selection);
   if (!opened) return opened.error();
@@ -90,7 +82,7 @@ Result<void> run_load(const LoadArguments& arguments) {
   if (!settings) return settings.error();
   std::unique_ptr<Observer> verifier;
   if (arguments.sha256) {
-    auto made = make_sha256_observer(selection->ranges.front().file, *arguments.sha256);
+    auto made = make_sha256_observer(selection->files.front(), *arguments.sha256);
     if (!made) return made.error();
     verifier = std::move(*made);
     settings->second.observer = verifier.get();
@@ -99,15 +91,9 @@ Result<void> run_load(const LoadArguments& arguments) {
   if (*trace) settings->second.tracer = &timeline;
   Result<Engine> engine = Engine::create(settings->first);
   if (!engine) return engine.error();
-  Result<Target> target = Target::allocate(arguments.into, selection->size, selection->alignment);
+  Result<Target> target = Target::allocate(arguments.into, *selection);
   if (!target) return target.error();
-  std::vector<Read> reads;
-  std::vector<Extent> places;
-  for (const auto& [file, offset, place] : selection->ranges) {
-    reads.push_back({file, offset, place.length, target->at(place.offset)});
-    places.push_back(place);
-  }
-  Result<Load> load = engine->submit(reads, settings->second);
+  Result<Load> load = engine->submit(target->reads(), settings->second);
   if (!load) return load.error();
   const Result<Report> report = watch(*load);
   const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
@@ -118,7 +104,7 @@ Result<void> run_load(const LoadArguments& arguments) {
   if (!selection->is_tensors && arguments.offset == 0 && !arguments.length)
     warn_if_failed_download(arguments.source);
   if (output != nullptr) {
-    if (auto written = target->write_to(*output, places); !written) return written;
+    if (auto written = target->write_to(*output); !written) return written;
   }
   const std::string summary = arguments.json ? report_as_json(*report, seconds)
                                              : headline(arguments, *selection, *target, *report, seconds) +

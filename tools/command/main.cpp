@@ -54,6 +54,13 @@ void add_variant(CLI::App& app, std::string& variant) {
       ->type_name("NAME");
 }
 
+CLI::Option* add_tensors(CLI::App& app, std::vector<std::string>& patterns) {
+  return app
+      .add_option("--tensors", patterns, "Only a checkpoint's tensors whose names match; may be repeated")
+      ->type_name("GLOB")
+      ->allow_extra_args(false);
+}
+
 void check_variant(const std::string& source, const std::string& variant, bool takes_a_window) {
   if (!variant.empty() && (is_descriptor(source) || takes_a_window))
     throw CLI::ValidationError("--variant", "name a model's folder, with no --offset, --length or --sha256");
@@ -64,6 +71,13 @@ void check_usage(const LoadArguments& arguments) {
     throw CLI::ValidationError("--sha256", "give 64 hexadecimal digits");
   if (const auto chunk = arguments.chunk; chunk && (*chunk == 0 || *chunk % 4096 != 0 || *chunk > 256 << 20))
     throw CLI::ValidationError("--chunk", "give a multiple of 4096, up to 256MiB");
+  if (arguments.into == Into::Mapping) {
+    if (arguments.sha256)
+      throw CLI::ValidationError("--sha256", "a mapping can change after a check: use --cache keep");
+    if (arguments.cache == Cache::Direct || arguments.queue == Queue::Uring)
+      throw CLI::ValidationError("--into mapping",
+                                 "threads fill it in the page cache: drop --cache direct and --queue uring");
+  }
   if (arguments.trace == "-") throw CLI::ValidationError("--trace", "stdout has the summary: name a file");
   if (arguments.trace && arguments.trace == arguments.output)
     throw CLI::ValidationError("--trace", "the output goes to the same file");
@@ -86,24 +100,25 @@ CLI::App* add_load(CLI::App& app, LoadArguments& arguments) {
                     {{"auto", Queue::Auto}, {"uring", Queue::Uring}, {"pool", Queue::Pool}},
                     "io_uring or the pread pool (default: auto, which falls back)");
   add_choice<Cache>(*load, "--cache", arguments.cache,
-                    {{"auto", Cache::Auto}, {"direct", Cache::Direct}, {"buffered", Cache::Buffered}},
-                    "O_DIRECT or the page cache (default: auto, which falls back)");
+                    {{"auto", Cache::Auto},
+                     {"direct", Cache::Direct},
+                     {"buffered", Cache::Buffered},
+                     {"keep", Cache::Keep}},
+                    "O_DIRECT or the page cache, which keep fills fastest (default: auto, which falls back)");
   load->add_option("--depth", arguments.depth, "The most reads in flight (default: learned from the storage)")
       ->type_name("N")
       ->check(CLI::Range(1, 4096));
   add_size(*load, "--chunk", arguments.chunk, "The most that one read moves (default: learned too)");
   add_choice<Into>(*load, "--into", arguments.into,
                    {{"host", Into::Host},
+                    {"mapping", Into::Mapping},
                     {"memfd", Into::Memfd},
                     {"dmabuf", Into::DmaBuf},
                     {"udmabuf", Into::Udmabuf},
                     {"opencl", Into::OpenCl},
                     {"cuda", Into::Cuda}},
                    "The kind of memory to load into (default: host)");
-  CLI::Option* tensors = load->add_option("--tensors", arguments.tensors,
-                                          "Load a checkpoint's tensors whose names match; may be repeated")
-                             ->type_name("GLOB")
-                             ->allow_extra_args(false);
+  CLI::Option* tensors = add_tensors(*load, arguments.tensors);
   load->add_option("--sha256", arguments.sha256, "Fail unless the bytes have this digest")
       ->type_name("HEX")
       ->excludes(tensors);
@@ -122,11 +137,29 @@ Examples:
   weightlift load model.safetensors
   weightlift load model.safetensors --queue pool --cache direct --json
   weightlift load model.safetensors --into cuda
+  weightlift load model.gguf --into mapping
   weightlift load /mnt/bucket/model.gguf --trace load.json
   weightlift load models/llama --tensors 'model.layers.0.*'
   weightlift load app.apk --offset 0x2004 --length 512M --output - | sha256sum
   exec {FD}<model.safetensors; weightlift load fd:///$FD)");
   return load;
+}
+
+CLI::App* add_warm(CLI::App& app, WarmArguments& arguments) {
+  CLI::App* warm =
+      app.add_subcommand("warm", "Bring a file or a model into the page cache, for any other program");
+  warm->add_option("SOURCE", arguments.source, kModelHelp)->required();
+  add_variant(*warm, arguments.variant);
+  add_tensors(*warm, arguments.tensors);
+  warm->add_flag("--json", arguments.json, "Print the summary as JSON");
+  warm->callback([&arguments] { check_variant(arguments.source, arguments.variant, false); });
+  warm->footer(R"(Any part of a split GGUF stands for all of them.
+
+Examples:
+  weightlift warm model.gguf && llama-cli --model model.gguf
+  weightlift warm models/llama --json
+  weightlift warm models/llama --tensors 'model.layers.0.*')");
+  return warm;
 }
 
 CLI::App* add_inspect(CLI::App& app, InspectArguments& arguments) {
@@ -188,6 +221,8 @@ int run(int argc, char** argv) {
   LoadArguments load_arguments;
   ProbeArguments probe_arguments;
   const CLI::App* load = add_load(app, load_arguments);
+  WarmArguments warm_arguments;
+  const CLI::App* warm = add_warm(app, warm_arguments);
   InspectArguments inspect_arguments;
   const CLI::App* inspect = add_inspect(app, inspect_arguments);
   add_probe(app, probe_arguments);
@@ -195,6 +230,7 @@ int run(int argc, char** argv) {
   const CLI::App* bench = add_bench(app, bench_arguments);
   app.footer(R"(Examples:
   weightlift load model.safetensors
+  weightlift warm model.safetensors
   weightlift inspect model.safetensors
   weightlift probe model.safetensors
   weightlift bench model.safetensors
@@ -216,6 +252,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage.)");
 
   catch_interrupts();
   const Result<void> outcome = load->parsed()      ? run_load(load_arguments)
+                               : warm->parsed()    ? run_warm(warm_arguments)
                                : inspect->parsed() ? run_inspect(inspect_arguments)
                                : bench->parsed()   ? run_bench(bench_arguments)
                                                    : run_probe(probe_arguments);

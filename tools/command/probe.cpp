@@ -88,24 +88,29 @@ Result<void> try_huge_pages_of_malloc() {
                         "use a Buffer");
 }
 
-std::string as_json(const File& file, const std::string& storage, const std::vector<Check>& checks) {
+std::string as_json(const File& file, const std::string& storage, const Result<uint64_t>& cached,
+                    const std::vector<Check>& checks) {
   nlohmann::ordered_json json{
       {"source", printable(file.name())},
       {"bytes", file.size()},
       {"alignment", file.alignment()},
       {"storage", storage.empty() ? nlohmann::ordered_json(nullptr) : nlohmann::ordered_json(storage)}};
+  json["bytes_cached"] = cached ? nlohmann::ordered_json(*cached) : nlohmann::ordered_json(nullptr);
   for (const Check& found : checks)
     json["checks"][found.name] = {{"works", found.works}, {"detail", found.detail}};
   return json.dump(2) + "\n";
 }
 
-std::string as_text(const File& file, const std::string& storage, const std::vector<Check>& checks) {
+std::string as_text(const File& file, const std::string& storage, const Result<uint64_t>& cached,
+                    const std::vector<Check>& checks) {
   std::string text = fmt::format("{}: {}{}\n", printable(file.name()), format_size(file.size()),
                                  storage.empty() ? "" : " on " + storage);
   for (const Check& found : checks) {
     text += fmt::format("  {:<20}{:<5}{}\n", found.title, found.works ? "yes" : "no", found.detail);
   }
-  return text;
+  return text + fmt::format("  {:<20}{:<5}{}\n", "in the page cache",
+                            cached ? format_share(*cached, file.size()) : "?",
+                            cached ? format_size(*cached) : printable(cached.error().message()));
 }
 
 }  // namespace
@@ -114,6 +119,7 @@ Result<void> run_probe(const ProbeArguments& arguments) {
   const Result<Source> source = open_source(arguments.source, Cache::Auto);
   if (!source) return source.error();
   const File& file = source->file;
+  const Result<uint64_t> cached = file.cached_bytes();  // Before the checks have read any of it.
 
   // Direct comes first: an automatic load that falls back would hide the reason.
   const std::vector<Check> checks{
@@ -136,8 +142,10 @@ Result<void> run_probe(const ProbeArguments& arguments) {
   };
   const Result<Report> report = try_load(file, Queue::Auto, Cache::Auto);
   const std::string storage = report ? printable(report->storage) : "";
-  std::fputs((arguments.json ? as_json(file, storage, checks) : as_text(file, storage, checks)).c_str(),
-             stdout);
+  std::fputs(
+      (arguments.json ? as_json(file, storage, cached, checks) : as_text(file, storage, cached, checks))
+          .c_str(),
+      stdout);
   if (!report) return report.error();
   return {};
 }

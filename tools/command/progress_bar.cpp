@@ -4,11 +4,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 
 #include <fmt/format.h>
+
+#include "interrupt.h"
+#include "size.h"
 
 namespace weightlift::command {
 namespace {
@@ -41,6 +45,19 @@ void ProgressBar::draw(uint64_t done, uint64_t total, std::string_view label) co
       fmt::format("[{:<{}}] {:3}%  {}", filled, width, static_cast<int>(share * 100), label);
   // A line that wraps can't be drawn over.
   std::fputs(fmt::format("\r{}\x1b[K", line.substr(0, columns - 1)).c_str(), stderr);
+}
+
+Result<Report> watch(Load& load) {
+  const ProgressBar bar;
+  do {
+    if (interrupted()) load.cancel();
+    const Progress progress = load.progress();
+    bar.draw(progress.bytes_done, progress.bytes_total,
+             interrupted() ? "cancelling"
+                           : fmt::format("{} of {}", format_size(progress.bytes_done),
+                                         format_size(progress.bytes_total)));
+  } while (!load.wait_for(std::chrono::milliseconds(50)));
+  return load.wait();
 }
 
 }  // namespace weightlift::command

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include <weightlift/load.h>
+
 namespace weightlift::command {
 
 // One line on stderr, drawn only on a terminal and erased at the end.
@@ -19,5 +21,8 @@ class ProgressBar {
  private:
   bool visible_;
 };
+
+// Shows a bar until the load has ended, and cancels the load on an interrupt.
+Result<Report> watch(Load& load);
 
 }  // namespace weightlift::command

@@ -43,6 +43,7 @@ std::string report_as_json(const Report& report, double seconds) {
             {"bytes_in_place", report.bytes_in_place},
             {"bytes_staged", report.bytes_staged},
             {"bytes_buffered", report.bytes_buffered},
+            {"bytes_mapped", report.bytes_mapped},
             {"bytes_read", report.bytes_read},
             {"fallbacks", Json::array()},
             {"storage", text_or_null(report.storage)},
@@ -66,6 +67,9 @@ std::string report_as_text(const Report& report, bool verified) {
   add_route("in place", report.bytes_in_place, "O_DIRECT, with no copy");
   add_route("staged", report.bytes_staged, "O_DIRECT, then one copy, because " + report.why_staged);
   add_route("buffered", report.bytes_buffered, "through the page cache");
+  add_route("mapped", report.bytes_mapped,
+            report.requests > 0 ? "in the page cache, with no copy"
+                                : "in the page cache already, with no read and no copy");
   if (report.requests > 0) {
     text +=
         fmt::format("Read {} {}, because {}: {} of {} on average.\n", printable(report.storage),

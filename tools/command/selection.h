@@ -10,17 +10,23 @@
 
 namespace weightlift::command {
 
-// What `load` was asked for: a range of one file, or tensors.
+// What `load` or `warm` was asked for: a range of one file, or tensors.
 struct Selection {
   struct Range {
-    File file;
+    size_t file;      // Which of `files`.
     uint64_t offset;  // In that file.
     Extent place;     // In the memory.
   };
 
-  // Call it before opening anything else, as open_source().
-  static Result<Selection> open(const LoadArguments& arguments);
+  // Call these before opening anything else, as open_source(). The second takes even one file as a
+  // checkpoint.
+  static Result<Selection> open(const SelectionArguments& arguments, Cache cache);
+  static Result<Selection> open_tensors(const SelectionArguments& arguments, Cache cache);
 
+  // If `source` is a folder, adds its indexes to `sources`.
+  void protect_indexes(const std::string& source);
+
+  std::vector<File> files;
   std::vector<Range> ranges;  // In the order that --output writes them.
   uint64_t size = 0;          // Of the memory.
   uint64_t alignment = 1;

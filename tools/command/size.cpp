@@ -68,4 +68,10 @@ std::string format_size(uint64_t bytes) {
   return fmt::format("{:.1f} {}B", scaled, std::string_view("kMGTPE")[unit]);
 }
 
+std::string format_share(uint64_t part, uint64_t whole) {
+  if (part >= whole) return "100%";
+  const double percent = 100 * static_cast<double>(part) / static_cast<double>(whole);
+  return fmt::format("{:.0f}%", part == 0 ? 0 : std::clamp(percent, 1.0, 99.0));
+}
+
 }  // namespace weightlift::command

@@ -14,4 +14,7 @@ Result<uint64_t> parse_size(std::string_view text);
 // "548.1 MB", in units of 1000, as drives' speeds are given.
 std::string format_size(uint64_t bytes);
 
+// A percentage, which is 100 only for the whole, and 0 only for nothing.
+std::string format_share(uint64_t part, uint64_t whole);
+
 }  // namespace weightlift::command

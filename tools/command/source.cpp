@@ -16,7 +16,8 @@ Result<Source> open_source(const std::string& name, Cache cache) {
   }
   const bool descriptor = is_descriptor(name);
   const Result<File> file =
-      descriptor ? File::adopt_uri(name, {.may_set_direct = cache != Cache::Buffered}) : File::open(name);
+      descriptor ? File::adopt_uri(name, {.may_set_direct = cache == Cache::Auto || cache == Cache::Direct})
+                 : File::open(name);
   if (!file) return file.error();
 
   Source source{*file, {}};

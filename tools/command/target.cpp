@@ -70,8 +70,18 @@ Result<void> check_cgroup(uint64_t size) {
 
 }  // namespace
 
-Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
-  Target target;
+Result<Target> Target::allocate(Into into, const Selection& selection) {
+  Target target(selection);
+  if (into == Into::Mapping) {
+    for (const File& file : selection.files) {
+      Result<Buffer> mapping = Buffer::map(file);
+      if (!mapping) return mapping.error();
+      target.mappings_.push_back(std::move(*mapping));
+    }
+    target.description_ = " into a mapping";
+    return target;
+  }
+  const uint64_t size = selection.size;
   if (into == Into::OpenCl || into == Into::Cuda) {
     auto device = detail::result_of(
         [&] { return (into == Into::Cuda ? machine::allocate_cuda : machine::allocate_opencl)(size); });
@@ -84,7 +94,7 @@ Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
   // A dma-buf heap's memory isn't charged to the cgroup.
   if (auto fits = into == Into::DmaBuf ? Result<void>() : check_cgroup(size); !fits) return fits.error();
   if (auto fits = check_machine(size); !fits) return fits.error();
-  Result<Buffer> buffer = into == Into::Host     ? Buffer::allocate(size, alignment)
+  Result<Buffer> buffer = into == Into::Host     ? Buffer::allocate(size, selection.alignment)
                           : into == Into::Memfd  ? Buffer::allocate_memfd(size)
                           : into == Into::DmaBuf ? Buffer::allocate_dma_buf(size)
                                                  : Buffer::allocate_udmabuf(size);
@@ -98,19 +108,26 @@ Result<Target> Target::allocate(Into into, uint64_t size, uint64_t alignment) {
   return target;
 }
 
-Destination Target::at(uint64_t offset) {
-  return device_ ? Destination(device_->sink(), offset) : Destination(buffer_, offset);
+std::vector<Read> Target::reads() {
+  std::vector<Read> reads;
+  for (const auto& [file, offset, place] : selection_->ranges) {
+    reads.push_back({selection_->files[file], offset, place.length,
+                     !mappings_.empty() ? Destination::in_mapping(mappings_[file], offset)
+                     : device_          ? Destination(device_->sink(), place.offset)
+                                        : Destination(buffer_, place.offset)});
+  }
+  return reads;
 }
 
-Result<void> Target::write_to(Output& output, const std::vector<Extent>& parts) {
-  const Result<void> appended =
-      device_ ? append_from_device(output, parts) : append_from_buffer(output, parts);
+Result<void> Target::write_to(Output& output) {
+  const Result<void> appended = device_ ? append_from_device(output) : append_from_buffer(output);
   return appended ? output.commit() : appended;
 }
 
-Result<void> Target::append_from_device(Output& output, const std::vector<Extent>& parts) {
+Result<void> Target::append_from_device(Output& output) {
   std::vector<std::byte> memory(8 << 20);
-  for (const Extent& part : parts) {
+  for (const Selection::Range& range : selection_->ranges) {
+    const Extent part = range.place;
     for (uint64_t done = 0; done < part.length; done += memory.size()) {
       const std::span piece(memory.data(),
                             static_cast<size_t>(std::min<uint64_t>(memory.size(), part.length - done)));
@@ -124,14 +141,16 @@ Result<void> Target::append_from_device(Output& output, const std::vector<Extent
   return {};
 }
 
-Result<void> Target::append_from_buffer(Output& output, const std::vector<Extent>& parts) {
+Result<void> Target::append_from_buffer(Output& output) {
   const auto sync = [&](uint64_t edge) {
     return is_dma_buf_ ? sync_for_reading(buffer_.fd(), edge) : Result<void>();
   };
   if (auto started = sync(DMA_BUF_SYNC_START); !started) return started;
   Result<void> appended;
-  for (size_t i = 0; i < parts.size() && appended; ++i) {
-    appended = output.append({buffer_.data() + parts[i].offset, static_cast<size_t>(parts[i].length)});
+  for (const auto& [file, offset, place] : selection_->ranges) {
+    const std::byte* bytes =
+        mappings_.empty() ? buffer_.data() + place.offset : mappings_[file].data() + offset;
+    if (appended) appended = output.append({bytes, static_cast<size_t>(place.length)});
   }
   const Result<void> ended = sync(DMA_BUF_SYNC_END);
   return appended ? ended : appended;

@@ -17,14 +17,6 @@ if(TARGET weightlift::executorch)
     SOURCES executorch/runner.cpp LINKS weightlift::executorch ${EXECUTORCH_LIBRARIES})
 endif()
 
-set(WEIGHTLIFT_LLAMA_CPP_PREFIX "" CACHE PATH "Where llama.cpp is installed, to build its example")
-if(WEIGHTLIFT_LLAMA_CPP_PREFIX AND TARGET weightlift::checkpoint)
-  weightlift_add_example(llama_cpp_runner
-    SOURCES llama_cpp/runner.cpp llama_cpp/load_model.cpp llama_cpp/metadata.cpp LINKS weightlift::checkpoint)
-  target_include_directories(llama_cpp_runner SYSTEM PRIVATE ${WEIGHTLIFT_LLAMA_CPP_PREFIX}/include)
-  foreach(library IN ITEMS llama ggml ggml-base)
-    target_link_libraries(llama_cpp_runner PRIVATE ${WEIGHTLIFT_LLAMA_CPP_PREFIX}/lib/lib${library}.so)
-  endforeach()
-  # Its own dependencies may have been built for a newer C++ runtime, which then lies beside them.
-  target_link_options(llama_cpp_runner PRIVATE LINKER:--allow-shlib-undefined)
+if(TARGET weightlift::llama_cpp)
+  weightlift_add_example(llama_cpp_runner SOURCES llama_cpp/runner.cpp LINKS weightlift::llama_cpp)
 endif()

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cstdlib>
+#include <cstring>
 #include <limits>
 #include <optional>
 #include <string_view>
@@ -8,12 +10,14 @@
 #include <weightlift/executorch.h>
 
 #include "common/failure.h"
+#include "mapped_file.h"
 #include "read_ahead.h"
 
 namespace weightlift {
 
 namespace runtime = executorch::runtime;
 using detail::make_error;
+using detail::or_throw;
 using detail::without_throwing;
 
 namespace {
@@ -38,9 +42,32 @@ runtime::Error tell(const OnError& on_error, const Error& error) {
   }
 }
 
-// What a FreeableBuffer holds: one of two kinds of memory.
+Result<void> check_alignment(size_t alignment) {
+  if (std::has_single_bit(alignment)) return {};
+  return make_error(ErrorCode::InvalidArgument, 0, FMT_COMPILE("the alignment is {}: use a power of two"),
+                    alignment);
+}
+
+// ExecuTorch's descriptor loader takes leading zeros and a minus sign, which File::adopt_uri() refuses.
+Result<File> adopt_as_executorch_does(const char* uri, const AdoptOptions& options) {
+  constexpr std::string_view kPrefix = "fd:///";
+  const std::string_view text = uri == nullptr ? "" : uri;
+  if (text.starts_with(kPrefix)) {
+    int fd = -1;
+    const auto [rest, error] = std::from_chars(uri + kPrefix.size(), uri + text.size(), fd);
+    if (error == std::errc() && *rest == '\0') {
+      Result<File> file = File::adopt(UniqueFd(fd), options);
+      if (file || file.error().code() == ErrorCode::OutOfResources) return file;
+      return Error(ErrorCode::Io, file.error().message(), file.error().system_errno());
+    }
+  }
+  return File::adopt_uri(text, options);  // For its error.
+}
+
+// What a FreeableBuffer holds: one of three kinds of memory.
 struct Segment {
   Buffer buffer;
+  std::shared_ptr<const std::byte> mapped;
   std::unique_ptr<void, decltype([](void* memory) { std::free(memory); })> heap;
   std::byte* data = nullptr;
   std::optional<Destination> destination;
@@ -83,15 +110,52 @@ bool may_read_ahead(const runtime::DataLoader::SegmentInfo& segment) {
 }  // namespace
 
 struct ExecuTorchLoader::State {
-  State(Engine engine, const File& from, size_t aligned_to, const ExecuTorchOptions& options)
+  State(const File& from, size_t aligned_to, const ExecuTorchOptions& options)
       : file(from),
         alignment(aligned_to),
         on_error(options.on_error),
-        reader(std::move(engine), from, options.cache, options.read_ahead_bytes) {}
+        engine(options.shared_engine ? options.shared_engine
+                                     : std::make_shared<Engine>(or_throw(Engine::create(options.engine)))),
+        mapping(options.mapped ? std::make_unique<adapters::MappedFile>(*engine, from, options.cache)
+                               : nullptr),
+        reader(*engine, from, options.cache, options.read_ahead_bytes) {}
+
+  // These three take a range that isn't empty, and may throw.
+  std::unique_ptr<Segment> lend(Extent range) const {
+    auto segment = std::make_unique<Segment>();
+    segment->mapped = or_throw(mapping->lend(range));
+    if (reinterpret_cast<uintptr_t>(segment->mapped.get()) % alignment == 0) return segment;
+    or_throw(allocate_for_copy(*segment, static_cast<size_t>(range.length), alignment));
+    std::memcpy(segment->data, segment->mapped.get(), static_cast<size_t>(range.length));
+    segment->mapped.reset();
+    return segment;
+  }
+
+  std::unique_ptr<Segment> read(Extent range, const SegmentInfo& info) {
+    // Lining a small segment up with the file would waste memory, and glibc keeps no freed block over 32 MiB.
+    const auto size = static_cast<size_t>(range.length);
+    const bool is_copied = size < 16 * file.alignment() || (size < 32 << 20 && reader.holds(range.offset));
+    auto segment = std::make_unique<Segment>();
+    or_throw(is_copied ? allocate_for_copy(*segment, size, alignment)
+                       : allocate_lined_up(*segment, file, range, alignment));
+    or_throw(reader.read(range, segment->data, *segment->destination, may_read_ahead(info)));
+    return segment;
+  }
+
+  void read_into(Extent range, const SegmentInfo& info, std::byte* memory) {
+    const auto size = static_cast<size_t>(range.length);
+    if (mapping) {
+      std::memcpy(memory, or_throw(mapping->lend(range)).get(), size);
+    } else {
+      or_throw(reader.read(range, memory, {memory, size}, may_read_ahead(info)));
+    }
+  }
 
   File file;
   size_t alignment;
   OnError on_error;
+  std::shared_ptr<Engine> engine;
+  std::unique_ptr<adapters::MappedFile> mapping;  // If there is one, `reader` is never used.
   adapters::ReadAhead reader;
 };
 
@@ -114,18 +178,24 @@ runtime::Result<ExecuTorchLoader> ExecuTorchLoader::from(const char* source, siz
 runtime::Result<ExecuTorchLoader> ExecuTorchLoader::from(const File& file, size_t alignment,
                                                          const ExecuTorchOptions& options) noexcept {
   auto state = without_throwing([&]() -> Result<std::unique_ptr<State>> {
-    if (!std::has_single_bit(alignment))
-      return make_error(ErrorCode::InvalidArgument, 0, FMT_COMPILE("the alignment is {}: use a power of two"),
-                        alignment);
+    or_throw(check_alignment(alignment));
     if (file.size() > std::numeric_limits<size_t>::max())
       return make_error(ErrorCode::Unsupported, 0,
                         FMT_COMPILE("'{}' is too large for a 32-bit ExecuTorch: split it"), file.name());
-    Result<Engine> engine = Engine::create(options.engine);
-    if (!engine) return engine.error();
-    return std::make_unique<State>(std::move(*engine), file, alignment, options);
+    return std::make_unique<State>(file, alignment, options);
   });
   if (!state) return tell(options.on_error, state.error());
   return ExecuTorchLoader(std::move(*state));
+}
+
+runtime::Result<ExecuTorchLoader> ExecuTorchLoader::fromFileDescriptorUri(
+    const char* uri, size_t alignment, const ExecuTorchOptions& options) noexcept {
+  const Result<File> file = without_throwing([&]() -> Result<File> {
+    or_throw(check_alignment(alignment));
+    return adopt_as_executorch_does(uri, options.adopt);
+  });
+  if (!file) return tell(options.on_error, file.error());
+  return from(*file, alignment, options);
 }
 
 runtime::Result<runtime::FreeableBuffer> ExecuTorchLoader::load(
@@ -135,24 +205,13 @@ runtime::Result<runtime::FreeableBuffer> ExecuTorchLoader::load(
     return tell(state_->on_error, range.error());
   if (size == 0) return runtime::FreeableBuffer();
 
-  auto loaded = without_throwing([&]() -> Result<std::unique_ptr<Segment>> {
-    // Lining a small segment up with the file would waste memory, and glibc keeps no freed block over 32 MiB.
-    const bool is_copied =
-        size < 16 * state_->file.alignment() || (size < 32 << 20 && state_->reader.holds(offset));
-    auto segment = std::make_unique<Segment>();
-    Result<void> done = is_copied
-                            ? allocate_for_copy(*segment, size, state_->alignment)
-                            : allocate_lined_up(*segment, state_->file, {offset, size}, state_->alignment);
-    if (done)
-      done = state_->reader.read({offset, size}, segment->data, *segment->destination,
-                                 may_read_ahead(segment_info));
-    if (!done) return done.error();
-    return segment;
+  auto loaded = detail::result_of([&] {
+    return state_->mapping ? state_->lend({offset, size}) : state_->read({offset, size}, segment_info);
   });
   if (!loaded) return tell(state_->on_error, loaded.error());
   Segment* segment = loaded->release();
   return runtime::FreeableBuffer(
-      segment->data, size,
+      segment->mapped ? segment->mapped.get() : segment->data, size,
       [](void* owner, void* /*data*/, size_t /*size*/) { delete static_cast<Segment*>(owner); }, segment);
 }
 
@@ -162,9 +221,8 @@ runtime::Error ExecuTorchLoader::load_into(size_t offset, size_t size, const Seg
   const Result<void> read = without_throwing([&]() -> Result<void> {
     if (const Result<File> range = state_->file.slice(offset, size); !range) return range.error();
     if (buffer == nullptr) return Error(ErrorCode::InvalidArgument, "the buffer is null: allocate it first");
-    if (size == 0) return {};
-    return state_->reader.read({offset, size}, static_cast<std::byte*>(buffer), {buffer, size},
-                               may_read_ahead(segment_info));
+    if (size > 0) state_->read_into({offset, size}, segment_info, static_cast<std::byte*>(buffer));
+    return {};
   });
   return read ? runtime::Error::Ok : tell(state_->on_error, read.error());
 }
@@ -177,7 +235,8 @@ runtime::Result<size_t> ExecuTorchLoader::size() const noexcept {
 Result<Report> ExecuTorchLoader::report() const noexcept {
   if (!state_)
     return Error(ErrorCode::InvalidArgument, "this loader was moved from: ask the one that it went to");
-  return without_throwing([&]() -> Result<Report> { return state_->reader.report(); });
+  return detail::result_of(
+      [&] { return state_->mapping ? state_->mapping->report() : state_->reader.report(); });
 }
 
 }  // namespace weightlift

@@ -35,8 +35,8 @@ struct ReadAhead::Window {
   std::optional<Load> load;
 };
 
-ReadAhead::ReadAhead(Engine engine, const File& file, Cache cache, size_t budget_bytes)
-    : engine_(std::move(engine)),
+ReadAhead::ReadAhead(Engine& engine, const File& file, Cache cache, size_t budget_bytes)
+    : engine_(engine),
       file_(file),
       cache_(cache),
       pool_(*file.slice(0, std::min(kWindowBytes, file.size())),

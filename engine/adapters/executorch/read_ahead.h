@@ -18,7 +18,8 @@ namespace weightlift::adapters {
 // destination.
 class ReadAhead {
  public:
-  ReadAhead(Engine engine, const File& file, Cache cache, size_t budget_bytes);
+  // The engine outlives it.
+  ReadAhead(Engine& engine, const File& file, Cache cache, size_t budget_bytes);
 
   // The range is within the file, and `to` is the same memory as `data`. May throw bad_alloc.
   Result<void> read(Extent range, std::byte* data, const Destination& to, bool may_read_ahead);
@@ -37,7 +38,7 @@ class ReadAhead {
   Result<void> read_itself(Extent range, const Destination& to);
   void count(const Report& loaded, uint64_t bytes_copied);
 
-  Engine engine_;
+  Engine& engine_;
   File file_;
   Cache cache_;
   WindowPool pool_;

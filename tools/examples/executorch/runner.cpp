@@ -16,6 +16,7 @@
 #include <chrono>
 #include <cinttypes>
 #include <functional>
+#include <map>
 #include <vector>
 
 #include <weightlift/executorch.h>
@@ -28,7 +29,8 @@ namespace extension = executorch::extension;
 namespace runtime = executorch::runtime;
 
 constexpr const char* kUsage =
-    "Usage: executorch_runner --model_path PATH|fd:///N [--loader weightlift|file|mmap|mmap-lock]";
+    "Usage: executorch_runner --model_path PATH|fd:///N [--data_path PATH|fd:///N] "
+    "[--loader weightlift|weightlift-mapped|file|mmap|mmap-lock]";
 
 void check(runtime::Error error, const char* action) {
   if (error == runtime::Error::Ok) return;
@@ -59,13 +61,16 @@ std::unique_ptr<Loader> on_heap(runtime::Result<Loader> loader) {
   return std::make_unique<Loader>(take(std::move(loader), "open the model"));
 }
 
-std::unique_ptr<weightlift::ExecuTorchLoader> our_loader(const char* source) {
+// The program's loader and the data's share one engine.
+weightlift::ExecuTorchOptions our_options(bool mapped) {
   weightlift::ExecuTorchOptions options;
+  options.mapped = mapped;
+  options.shared_engine = std::make_shared<weightlift::Engine>(or_exit(weightlift::Engine::create()));
   options.on_error = [](const weightlift::Error& error) {
     std::fprintf(stderr, "%s\n", printable(error.message()).c_str());
   };
   options.adopt.may_set_direct = true;  // The shell that passed the descriptor won't read it meanwhile.
-  return on_heap(weightlift::ExecuTorchLoader::from(source, alignof(std::max_align_t), options));
+  return options;
 }
 
 // ExecuTorch's own, for comparison.
@@ -104,29 +109,48 @@ void print_output(size_t index, const runtime::EValue& output) {
   std::puts(output.isTensor() ? "" : " not a tensor");
 }
 
+void print_report(const weightlift::Report& report) {
+  std::fprintf(stderr,
+               "bytes in place: %" PRIu64 "\nbytes staged: %" PRIu64 "\nbytes buffered: %" PRIu64
+               "\nbytes mapped: %" PRIu64 "\nbytes read: %" PRIu64 "\n",
+               report.bytes_in_place, report.bytes_staged, report.bytes_buffered, report.bytes_mapped,
+               report.bytes_read);
+  for (const std::string& fallback : report.fallbacks)
+    std::fprintf(stderr, "%s\n", printable(fallback).c_str());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
-  const char* source = nullptr;
-  std::string_view loader_name = "weightlift";
+  std::map<std::string, std::string> flags{
+      {"--model_path", ""}, {"--data_path", ""}, {"--loader", "weightlift"}};
   for (int i = 1; i < argc; i += 2) {
-    const std::string_view flag = argv[i];
-    if (i + 1 == argc || (flag != "--model_path" && flag != "--loader")) exit_with(kUsage, 2);
-    if (flag == "--model_path") source = argv[i + 1];
-    if (flag == "--loader") loader_name = argv[i + 1];
+    if (i + 1 == argc || flags.count(argv[i]) == 0) exit_with(kUsage, 2);
+    flags[argv[i]] = argv[i + 1];
   }
-  if (source == nullptr) exit_with(kUsage, 2);
+  const std::string& loader_name = flags["--loader"];
+  if (flags["--model_path"].empty()) exit_with(kUsage, 2);
   runtime::runtime_init();
-  if (std::string_view(source).substr(0, 4) == "fd:/") forbid_opening_files();
+  if (flags["--model_path"].substr(0, 4) == "fd:/") forbid_opening_files();
 
   const auto start = std::chrono::steady_clock::now();
   const auto seconds = [&] {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
-  std::unique_ptr<weightlift::ExecuTorchLoader> ours =
-      loader_name == "weightlift" ? our_loader(source) : nullptr;
-  const weightlift::ExecuTorchLoader* reporter = ours.get();
-  extension::Module module(ours ? std::move(ours) : stock_loader(loader_name, source));
+  const bool is_ours = loader_name == "weightlift" || loader_name == "weightlift-mapped";
+  const auto options =
+      is_ours ? our_options(loader_name == "weightlift-mapped") : weightlift::ExecuTorchOptions();
+  std::vector<const weightlift::ExecuTorchLoader*> reporters;
+  const auto open_loader = [&](const std::string& source) -> std::unique_ptr<runtime::DataLoader> {
+    if (source.empty()) return nullptr;
+    if (!is_ours) return stock_loader(loader_name, source.c_str());
+    auto loader =
+        on_heap(weightlift::ExecuTorchLoader::from(source.c_str(), alignof(std::max_align_t), options));
+    reporters.push_back(loader.get());
+    return loader;
+  };
+  std::unique_ptr<runtime::DataLoader> program = open_loader(flags["--model_path"]);
+  extension::Module module(std::move(program), nullptr, nullptr, nullptr, open_loader(flags["--data_path"]));
   check(module.load(), "load the model");
   const double read = seconds();
   check(module.load_forward(), "load its method");
@@ -139,13 +163,6 @@ int main(int argc, char** argv) {
                read, loaded, seconds());
   for (size_t i = 0; i < outputs.size(); ++i) print_output(i, outputs[i]);
 
-  if (reporter == nullptr) return 0;
-  const weightlift::Report report = or_exit(reporter->report());
-  std::fprintf(stderr,
-               "bytes in place: %" PRIu64 "\nbytes staged: %" PRIu64 "\nbytes buffered: %" PRIu64
-               "\nbytes read: %" PRIu64 "\n",
-               report.bytes_in_place, report.bytes_staged, report.bytes_buffered, report.bytes_read);
-  for (const std::string& fallback : report.fallbacks)
-    std::fprintf(stderr, "%s\n", printable(fallback).c_str());
+  for (const weightlift::ExecuTorchLoader* reporter : reporters) print_report(or_exit(reporter->report()));
   return 0;
 }

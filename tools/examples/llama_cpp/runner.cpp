@@ -1,23 +1,26 @@
 // Loads a GGUF model into llama.cpp, through weightlift or one of the stock modes, and continues a prompt.
 
+#include <llama-cpp.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cinttypes>
 #include <functional>
 #include <map>
 #include <vector>
 
-#include "load_model.h"
+#include <weightlift/llama_cpp.h>
+
 #include "or_exit.h"
 
 namespace {
 
 constexpr const char* kUsage =
-    "Usage: llama_cpp_runner --model PATH|fd:///N [--loader weightlift|mmap|no-mmap|direct-io] [--prompt "
-    "TEXT] "
-    "[--tokens N] [--gpu-layers N]";
+    "Usage: llama_cpp_runner --model PATH|fd:///N [--loader "
+    "weightlift|weightlift-memfd|mmap|no-mmap|direct-io] "
+    "[--prompt TEXT] [--tokens N] [--gpu-layers N]";
 
 unsigned long count_of(const std::string& text) {
   char* rest = nullptr;
@@ -26,23 +29,30 @@ unsigned long count_of(const std::string& text) {
   return count;
 }
 
-LoadedModel load(const std::string& source, const std::string& loader, llama_model_params params) {
-  if (loader == "weightlift") {
-    weightlift::AdoptOptions adopt;
-    adopt.may_set_direct = true;
-    const weightlift::Checkpoint checkpoint = or_exit(
-        source.rfind("fd:/", 0) == 0
-            ? weightlift::Checkpoint::from_shards({or_exit(weightlift::File::adopt_uri(source, adopt))})
-            : weightlift::Checkpoint::open(source));
-    weightlift::Engine engine = or_exit(weightlift::Engine::create());
-    return or_exit(load_model(engine, checkpoint, params));
-  }
+llama_model* load_through_weightlift(const std::string& source, weightlift::LlamaMemory memory,
+                                     const llama_model_params& params) {
+  weightlift::Report report;
+  weightlift::LlamaOptions options;
+  options.memory = memory;
+  options.report = &report;
+  llama_model* model = or_exit(weightlift::load_llama_model(source, params, options));
+  std::fprintf(stderr, "bytes mapped: %" PRIu64 "\nbytes copied: %" PRIu64 "\n", report.bytes_mapped,
+               report.bytes - report.bytes_mapped);
+  for (const std::string& note : report.fallbacks) std::fprintf(stderr, "%s\n", printable(note).c_str());
+  return model;
+}
+
+llama_model* load(const std::string& source, const std::string& loader, llama_model_params params) {
+  if (loader == "weightlift")
+    return load_through_weightlift(source, weightlift::LlamaMemory::PageCache, params);
+  if (loader == "weightlift-memfd")
+    return load_through_weightlift(source, weightlift::LlamaMemory::Memfd, params);
   if (loader != "mmap" && loader != "no-mmap" && loader != "direct-io") exit_with(kUsage, 2);
   params.use_mmap = loader == "mmap";
   params.use_direct_io = loader == "direct-io";
-  LoadedModel loaded{nullptr, llama_model_ptr(llama_model_load_from_file(source.c_str(), params))};
-  if (!loaded.model) exit_with("llama.cpp can't load the model");
-  return loaded;
+  llama_model* model = llama_model_load_from_file(source.c_str(), params);
+  if (model == nullptr) exit_with("llama.cpp can't load the model");
+  return model;
 }
 
 std::vector<llama_token> tokenize(const llama_vocab* vocabulary, const std::string& text) {
@@ -86,10 +96,7 @@ int main(int argc, char** argv) {
       },
       nullptr);
   llama_backend_init();
-  // llama_model_init_from_user never repacks by itself. That changes the rounding, so the stock modes don't
-  // either.
   llama_model_params params = llama_model_default_params();
-  params.use_extra_bufts = false;
   params.n_gpu_layers = static_cast<int32_t>(count_of(flags["--gpu-layers"]));
 
   const auto start = std::chrono::steady_clock::now();
@@ -97,16 +104,13 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "seconds to %s: %f\n", label,
                  std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   };
-  const LoadedModel loaded = load(flags["--model"], flags["--loader"], params);
+  const llama_model_ptr model(load(flags["--model"], flags["--loader"], params));
   print_time("load");
-  if (loaded.metadata)
-    std::fprintf(stderr, "tensors in the batch: %zu\ntensors streamed: %zu\n", loaded.tensors_in_batch,
-                 loaded.tensors_streamed);
 
-  const llama_vocab* vocabulary = llama_model_get_vocab(loaded.model.get());
+  const llama_vocab* vocabulary = llama_model_get_vocab(model.get());
   const auto words = static_cast<size_t>(llama_vocab_n_tokens(vocabulary));
   std::vector<llama_token> tokens = tokenize(vocabulary, flags["--prompt"]);
-  const llama_context_ptr context = make_context(loaded.model.get(), tokens.size() + wanted);
+  const llama_context_ptr context = make_context(model.get(), tokens.size() + wanted);
   for (unsigned long made = 0; made < wanted; ++made) {
     if (llama_decode(context.get(), llama_batch_get_one(tokens.data(), static_cast<int>(tokens.size()))) != 0)
       exit_with("llama.cpp can't decode");

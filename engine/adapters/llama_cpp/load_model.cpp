@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <filesystem>
+
+#include <weightlift/checkpoint.h>
+#include <weightlift/llama_cpp.h>
+
+#include "common/failure.h"
+#include "common/memory_room.h"
+#include "common/split_name.h"
+#include "filling.h"
+#include "stock_input.h"
+
+namespace weightlift {
+namespace {
+
+using adapters::StockInput;
+using detail::Failure;
+using detail::make_error;
+using detail::or_throw;
+
+// A lone file's header is left to llama.cpp: that saves time, and it may know types that Checkpoint doesn't.
+std::vector<File> find_parts(std::string_view source) {
+  if (source.starts_with("fd:/")) return {or_throw(File::adopt_uri(source))};
+  std::error_code ignored;
+  if (detail::is_split_gguf_name(source) || std::filesystem::is_directory(source, ignored))
+    return or_throw(Checkpoint::open(source)).shards();
+  return {or_throw(File::open(source))};
+}
+
+// llama.cpp tells its own reason only to its log.
+Error explain_refusal(const std::vector<File>& parts) {
+  const Result<Checkpoint> checkpoint = Checkpoint::from_shards(parts);
+  if (!checkpoint) return checkpoint.error();
+  if (checkpoint->format() != CheckpointFormat::Gguf) {
+    return make_error(ErrorCode::Unsupported, 0,
+                      FMT_COMPILE("'{}' is no GGUF file: convert it for llama.cpp"), parts.front().name());
+  }
+  return make_error(ErrorCode::Unsupported, 0,
+                    FMT_COMPILE("llama.cpp can't load '{}': its log (llama_log_set) has the cause"),
+                    parts.front().name());
+}
+
+// Has llama.cpp read through the page cache, and tells whether it will map the files. Its later builds have
+// other fields for that, which are left as they are.
+template <typename Params>
+bool choose_stock_mode(Params& params, bool must_map) {
+  if constexpr (requires { params.use_mmap&& params.use_direct_io; }) {
+    params.use_direct_io = false;
+    params.use_mmap = params.use_mmap || must_map;
+    return params.use_mmap;
+  }
+  return true;
+}
+
+uint64_t size_of(const std::vector<File>& parts) {
+  uint64_t bytes = 0;
+  for (const File& part : parts) bytes += part.size();
+  return bytes;
+}
+
+bool is_cached(const File& file) {
+  const Result<uint64_t> cached = file.cached_bytes();
+  return cached && *cached == file.size();
+}
+
+// What llama.cpp is given, and the reads that fill it.
+struct Supply {
+  std::vector<StockInput> inputs;
+  std::vector<Buffer> buffers;
+  std::vector<Read> reads;
+};
+
+// Empty if llama.cpp can't reach one of the parts.
+std::optional<Supply> supply_from_cache(const std::vector<File>& parts, bool needs_weights) {
+  Supply supply;
+  for (const File& part : parts) {
+    std::optional<StockInput> input = StockInput::of(part, parts.size() == 1);
+    if (!input) return std::nullopt;
+    supply.inputs.push_back(std::move(*input));
+  }
+  if (!needs_weights || std::ranges::all_of(parts, is_cached)) return supply;
+  // The end of a larger model would push its start out of the cache, and llama.cpp read all of it again.
+  if (size_of(parts) > detail::memory_room().value_or(UINT64_MAX)) return supply;
+  for (const File& part : parts) {
+    Result<Buffer> mapping = Buffer::map(part);
+    if (!mapping) continue;  // llama.cpp may still read it.
+    supply.buffers.push_back(std::move(*mapping));
+    supply.reads.push_back({part, 0, part.size(), Destination::in_mapping(supply.buffers.back())});
+  }
+  return supply;
+}
+
+Supply supply_from_memfds(const std::vector<File>& parts) {
+  const uint64_t bytes = size_of(parts);
+  if (const uint64_t room = detail::memory_room().value_or(bytes); bytes > room) {
+    throw Failure(make_error(ErrorCode::OutOfResources, ENOMEM,
+                             FMT_COMPILE("a copy of '{}' takes {} MiB, and {} MiB are free: load it from a "
+                                         "file of its own, through the page cache"),
+                             parts.front().name(), bytes >> 20U, room >> 20U));
+  }
+  Supply supply;
+  for (const File& part : parts) {
+    Buffer& copy = supply.buffers.emplace_back(or_throw(Buffer::allocate_memfd(part.size())));
+    std::optional<StockInput> input = StockInput::of_descriptor(copy.fd(), parts.size() == 1);
+    if (!input) {
+      throw Failure(
+          {ErrorCode::Unsupported,
+           "llama.cpp opens a split model's parts by path, and /proc/self/fd is out of reach: merge "
+           "them with llama-gguf-split"});
+    }
+    supply.inputs.push_back(std::move(*input));
+    supply.reads.push_back({part, 0, part.size(), copy});
+  }
+  return supply;
+}
+
+llama_model* load_parts(const std::vector<File>& parts, llama_model_params params,
+                        const LlamaOptions& options) {
+  if (parts.empty())
+    throw Failure({ErrorCode::InvalidArgument, "there are no parts: give the model's files"});
+  if (options.memory != LlamaMemory::PageCache && options.memory != LlamaMemory::Memfd)
+    throw Failure({ErrorCode::InvalidArgument, "the memory is unknown: use one that llama_cpp.h names"});
+
+  const bool needs_weights = !params.vocab_only && !params.no_alloc;
+  std::optional<Supply> supply;
+  if (options.memory == LlamaMemory::PageCache || !needs_weights)
+    supply = supply_from_cache(parts, needs_weights);
+  const bool copies = !supply;
+  if (copies) supply = supply_from_memfds(parts);
+
+  adapters::Filling filling(params);
+  filling.start(supply->reads, options.engine);
+  if (copies) filling.wait();  // A page that isn't filled yet would read as zeros.
+  const bool maps = choose_stock_mode(params, copies && needs_weights);
+  filling.watch(params, maps);
+  std::unique_ptr<llama_model, decltype(&llama_model_free)> model(
+      adapters::run_stock_loader(supply->inputs, params), llama_model_free);
+  filling.check();
+  Report report = filling.finish();
+  if (!model) throw Failure(explain_refusal(parts));
+  if (options.report != nullptr) *options.report = std::move(report);
+  return model.release();
+}
+
+}  // namespace
+
+Result<llama_model*> load_llama_model(std::string_view source, llama_model_params params,
+                                      const LlamaOptions& options) noexcept {
+  return detail::result_of([&] { return load_parts(find_parts(source), params, options); });
+}
+
+Result<llama_model*> load_llama_model(const std::vector<File>& parts, llama_model_params params,
+                                      const LlamaOptions& options) noexcept {
+  return detail::result_of([&] { return load_parts(parts, params, options); });
+}
+
+}  // namespace weightlift

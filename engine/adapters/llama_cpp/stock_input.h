@@ -1,0 +1,26 @@
+#pragma once
+
+#include <llama.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <weightlift/file.h>
+
+namespace weightlift::adapters {
+
+// One of a model's files, in a form that llama.cpp's loader takes.
+struct StockInput {
+  std::string path;  // If it is empty, `descriptor` is read, which only a model of one file allows.
+  int descriptor = -1;
+
+  // Empty if llama.cpp can't reach all of `file` and nothing else.
+  static std::optional<StockInput> of(const File& file, bool is_only_part);
+  static std::optional<StockInput> of_descriptor(int fd, bool is_only_part);
+};
+
+// Null if llama.cpp fails. May throw a Failure.
+llama_model* run_stock_loader(const std::vector<StockInput>& inputs, const llama_model_params& params);
+
+}  // namespace weightlift::adapters

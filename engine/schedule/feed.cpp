@@ -168,8 +168,8 @@ Task& Feed::start_prefault(Transfer& transfer, const Prefault& prefault, Priorit
 bool Feed::join_last_copy(const Chunk& chunk, const Limits& limits) {
   if (cached_.size() < limits.lookahead()) return false;
   const Chunk& last = cached_.back()->chunk();
-  if (last.pieces.front().span != chunk.pieces.front().span || last.wanted_end != chunk.wanted_begin ||
-      last.length + chunk.length > limits.joined_copy_bytes) {
+  if (last.fetches || last.pieces.front().span != chunk.pieces.front().span ||
+      last.wanted_end != chunk.wanted_begin || last.length + chunk.length > limits.joined_copy_bytes) {
     return false;
   }
   cached_.back()->extend(chunk);
@@ -206,7 +206,8 @@ void Feed::put_back(Transfer& transfer) {
   transfer.enter(Transfer::State::Waiting);
   const bool waits_apart =
       transfer.is_plain_copy() && sources_[transfer.chunk().source].device().limits().depth > 1;
-  (waits_apart ? cached_ : retries_).push_front(transfer);
+  Fifo<Transfer>& list = waits_apart ? cached_ : retries_;
+  transfer.was_fetched() ? list.push(transfer) : list.push_front(transfer);
 }
 
 Transfer* Feed::drop_one() {

@@ -70,7 +70,7 @@ void Ledger::read_started(Transfer& transfer) {
 void Ledger::read_ended(Transfer& transfer, bool reached_kernel) {
   (transfer.chunk().edge ? edges_ : blocks_)
       .end(end(work_of_read(transfer), transfer.since(), &transfer.chunk()));
-  if (!reached_kernel) return;
+  if (!reached_kernel || transfer.was_fetched()) return;
   const auto bytes = static_cast<uint64_t>(std::max(transfer.result, 0));
   if (work_of_read(transfer) == Work::Fault) {
     mapped_from_cache_ += bytes;

@@ -165,6 +165,7 @@ bool Reader::on_read(Transfer& transfer) {
     feed_.on_complete(transfer);
     return true;
   }
+  if (verdict == Verdict::Fetched) transfer.expect_cached();
   if (verdict == Verdict::StepDown) {
     step_down(transfer);
     transfer.restart();

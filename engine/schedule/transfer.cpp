@@ -76,10 +76,11 @@ void Transfer::before_read() {
 }
 
 int32_t Transfer::read_on_this_thread() {
-  if (chunk_.route != Route::Mapped) {
-    if (chunk_.fetches) fetch_into_cache(fd, offset, length);
-    return Request::read_on_this_thread();
+  if (only_fetches()) {
+    fetch_into_cache(fd, offset, length);
+    return static_cast<int32_t>(length);
   }
+  if (chunk_.route != Route::Mapped) return Request::read_on_this_thread();
   if (flight_.handle > 0) {
     fetch_into_cache(fd, offset, length);  // The mapping itself would read through handle number 0.
   } else if (!cached_ && !(chunk_.fetches && faults_read_huge_pages())) {
@@ -95,6 +96,7 @@ void Transfer::after_read(int32_t answer) {
 
 Transfer::Verdict Transfer::classify_result(uint64_t block) {
   assert(state_ == State::Reading);
+  if (only_fetches()) return Verdict::Fetched;
   if (result > 0) {
     done_ += static_cast<uint64_t>(result);
     if (chunk_.offset + done_ >= chunk_.wanted_end) return Verdict::Complete;

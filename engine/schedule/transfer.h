@@ -57,6 +57,7 @@ class Transfer final : public Request {
   enum class Verdict {
     Complete,  // The wanted bytes are in memory.
     Again,     // Read on at once.
+    Fetched,   // It is in the page cache now, unless that failed. Call expect_cached(), and read it.
     Later,     // Read on after a pause.
     StepDown,  // This way of reading has failed: see failure(), and then restart().
   };
@@ -75,6 +76,11 @@ class Transfer final : public Request {
   bool cached() const { return cached_; }
   // Whether it needs neither the drive nor a slot, only a thread to copy from the page cache, or to map it.
   bool is_plain_copy() const { return cached_ && chunk_.address != nullptr; }
+  // Under Cache::Keep a chunk takes two requests: one fetches it into the cache, and the next copies it. Were
+  // they one, the drive would idle while all the threads copy.
+  bool only_fetches() const { return chunk_.fetches && !cached_ && chunk_.route != Route::Mapped; }
+  void expect_cached() { cached_ = true; }
+  bool was_fetched() const { return chunk_.fetches && cached_; }
   // Takes in a plain copy that follows this one, in both the file and the span.
   void extend(const Chunk& following);
 

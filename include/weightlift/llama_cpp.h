@@ -17,17 +17,18 @@ namespace weightlift {
 
 /// Where llama.cpp's own loader finds the weights.
 enum class LlamaMemory {
-  /// In the page cache, which is filled while llama.cpp reads the metadata, and serves the next run too. A
-  /// model that is cached already, or doesn't fit the free memory, is left to llama.cpp. The model has the
-  /// risks of any mapping: see Buffer::map().
-  PageCache,
+  /// In the page cache, which is filled while llama.cpp reads the metadata, and serves the next run too. The
+  /// model then has the risks of any mapping: see Buffer::map(). One that is cached already, or doesn't fit
+  /// the free memory, is left to llama.cpp. On FUSE, where llama.cpp's open() may empty the cache, this is
+  /// Memfd if the model takes at most half of the free memory.
+  Auto,
   /// In a copy in huge pages, which leaves the page cache as it was. The whole copy stays until the model is
   /// freed, even the weights that llama.cpp has repacked or sent to a device.
   Memfd,
 };
 
 struct LlamaOptions {
-  LlamaMemory memory = LlamaMemory::PageCache;
+  LlamaMemory memory = LlamaMemory::Auto;
   /// For the engine that serves this one call.
   Options engine{};
   /// If given, it is set on success. It counts no bytes if they were left to llama.cpp.

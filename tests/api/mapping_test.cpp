@@ -158,7 +158,7 @@ TEST_F(Mappings, NeedNoRightToOpenFiles) {
 
 // So it is before Linux 5.14, which lacks the advice that fills a mapping.
 TEST_F(Mappings, AreFilledWithoutAnyAdvice) {
-  if (!seccomp_is_available()) GTEST_SKIP() << "this kernel has no seccomp";
+  if (!seccomp_is_available()) GTEST_SKIP() << "this kernel has no seccomp filters";
   EXPECT_TRUE(passes_in_child([&] {
     refuse_calls({SYS_madvise}, EINVAL);
     Engine engine = must(Engine::create());

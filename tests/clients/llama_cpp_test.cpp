@@ -11,6 +11,7 @@
 
 #include "support/fixtures.h"
 #include "support/sandbox.h"
+#include "system/faulty_fuse.h"
 
 namespace weightlift::testing {
 namespace {
@@ -58,7 +59,7 @@ class LlamaCpp : public ::testing::Test {
     return bytes;
   }
 
-  Report load_rightly(const File& from, LlamaMemory memory = LlamaMemory::PageCache) const {
+  Report load_rightly(const File& from, LlamaMemory memory = LlamaMemory::Auto) const {
     Report report;
     EXPECT_TRUE(logits_of(must(load_llama_model({from}, params_, {.memory = memory, .report = &report}))) ==
                 expected_);
@@ -89,7 +90,7 @@ TEST_F(LlamaCpp, ReadsThroughThePageCacheWithoutAMappingToo) {
 
 TEST_F(LlamaCpp, ReadsNoWeightsForAVocabulary) {
   params_.vocab_only = true;
-  for (const LlamaMemory memory : {LlamaMemory::PageCache, LlamaMemory::Memfd}) {
+  for (const LlamaMemory memory : {LlamaMemory::Auto, LlamaMemory::Memfd}) {
     Report report;
     report.bytes = 1;
     llama_model_free(must(load_llama_model(path_, params_, {.memory = memory, .report = &report})));
@@ -102,6 +103,18 @@ TEST_F(LlamaCpp, CopiesAModelInsideAnotherFile) {
   const ScratchFile scratch(std::as_bytes(std::span(archive)));
   const Report report = load_rightly(must(scratch.open().slice(1234, file().size())));
   EXPECT_EQ(report.bytes - report.bytes_mapped, file().size());
+}
+
+TEST_F(LlamaCpp, CopiesAModelOnFuseSoThatAFailureIsNoSignal) {
+  SKIP_WITHOUT_MOUNTS();
+  if (access("/dev/fuse", W_OK) != 0) GTEST_SKIP() << "there is no /dev/fuse";
+  const std::string bytes = content();
+  FaultyFuse fuse(std::as_bytes(std::span(bytes)), /*page_cache=*/true);
+  fuse->bad_offset = bytes.size() / 2;
+  EXPECT_TRUE(fails(load_llama_model(fuse.path(), params_), ErrorCode::Io, {fuse.path()}));
+  fuse->bad_offset = FuseState::kNever;
+  const Report report = load_rightly(must(File::open(fuse.path())));
+  EXPECT_EQ(report.bytes - report.bytes_mapped, bytes.size());
 }
 
 TEST_F(LlamaCpp, NeedsNoRightToOpenFiles) {
@@ -132,7 +145,7 @@ TEST_F(LlamaCpp, TellsItsProgressAndCanBeCancelled) {
     EXPECT_GE(progress, std::exchange(watcher.latest, progress));
     return progress < watcher.stop_at;
   };
-  for (const LlamaMemory memory : {LlamaMemory::PageCache, LlamaMemory::Memfd}) {
+  for (const LlamaMemory memory : {LlamaMemory::Auto, LlamaMemory::Memfd}) {
     Watcher watcher;
     params_.progress_callback_user_data = &watcher;
     load_rightly(file(), memory);

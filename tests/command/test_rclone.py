@@ -113,6 +113,11 @@ class Rclone(CommandTest):
         self.assertEqual(self.load("mount/large.bin", self.weights)["bytes_buffered"], SHARD_BYTES)
         self.assertIn(len(self.server.downloads), range(2, 30))
 
+    def test_a_mapping(self):
+        report = self.load("mount/large.bin", self.weights, "--into", "mapping")
+        self.assertIn("is risky on fuse.rclone", "".join(report["fallbacks"]))
+        self.assertLess(len(self.server.downloads), 30)
+
     def test_a_descriptor(self):
         fd = os.open(self.folder / "mount/large.bin", os.O_RDONLY)
         try:

@@ -13,7 +13,7 @@ int main(int argc, char** argv) {
 
   weightlift::Report report;
   weightlift::LlamaOptions options;
-  EXPECT(options.memory == weightlift::LlamaMemory::PageCache);
+  EXPECT(options.memory == weightlift::LlamaMemory::Auto);
   options.memory = weightlift::LlamaMemory::Memfd;
   options.engine.queue = weightlift::Queue::Pool;
   options.report = &report;

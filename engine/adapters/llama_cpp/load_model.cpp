@@ -70,7 +70,7 @@ struct Supply {
   std::vector<Read> reads;
 };
 
-// Empty if llama.cpp can't reach one of the parts.
+// Empty if the model must be copied, or had better be.
 std::optional<Supply> supply_from_cache(const std::vector<File>& parts, bool needs_weights) {
   Supply supply;
   for (const File& part : parts) {
@@ -79,8 +79,14 @@ std::optional<Supply> supply_from_cache(const std::vector<File>& parts, bool nee
     supply.inputs.push_back(std::move(*input));
   }
   if (!needs_weights || std::ranges::all_of(parts, is_cached)) return supply;
+  const uint64_t room = detail::memory_room().value_or(UINT64_MAX);
+  if (std::ranges::any_of(supply.inputs, &StockInput::is_on_fuse)) {
+    // Unlike the cache, a copy can't make way for the context or for repacked weights.
+    if (size_of(parts) <= room / 2) return std::nullopt;
+    return supply;
+  }
   // The end of a larger model would push its start out of the cache, and llama.cpp read all of it again.
-  if (size_of(parts) > detail::memory_room().value_or(UINT64_MAX)) return supply;
+  if (size_of(parts) > room) return supply;
   for (const File& part : parts) {
     Result<Buffer> mapping = Buffer::map(part);
     if (!mapping) continue;  // llama.cpp may still read it.
@@ -118,13 +124,12 @@ llama_model* load_parts(const std::vector<File>& parts, llama_model_params param
                         const LlamaOptions& options) {
   if (parts.empty())
     throw Failure({ErrorCode::InvalidArgument, "there are no parts: give the model's files"});
-  if (options.memory != LlamaMemory::PageCache && options.memory != LlamaMemory::Memfd)
+  if (options.memory != LlamaMemory::Auto && options.memory != LlamaMemory::Memfd)
     throw Failure({ErrorCode::InvalidArgument, "the memory is unknown: use one that llama_cpp.h names"});
 
   const bool needs_weights = !params.vocab_only && !params.no_alloc;
   std::optional<Supply> supply;
-  if (options.memory == LlamaMemory::PageCache || !needs_weights)
-    supply = supply_from_cache(parts, needs_weights);
+  if (options.memory == LlamaMemory::Auto || !needs_weights) supply = supply_from_cache(parts, needs_weights);
   const bool copies = !supply;
   if (copies) supply = supply_from_memfds(parts);
 

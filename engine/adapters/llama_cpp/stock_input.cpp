@@ -1,7 +1,9 @@
 #include "stock_input.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -14,6 +16,7 @@
 namespace weightlift::adapters {
 namespace {
 
+// On FUSE this may empty the file's cache, as llama.cpp's own open() would.
 bool can_open(const std::string& path) {
   return static_cast<bool>(UniqueFd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)));
 }
@@ -43,6 +46,12 @@ llama_model* load_from_descriptor(int fd, const llama_model_params& params) {
 }
 
 }  // namespace
+
+bool StockInput::is_on_fuse() const {
+  struct statfs status{};
+  return (path.empty() ? fstatfs(descriptor, &status) : statfs(path.c_str(), &status)) == 0 &&
+         status.f_type == FUSE_SUPER_MAGIC;
+}
 
 std::optional<StockInput> StockInput::of(const File& file, bool is_only_part) {
   const int fd = descriptor_named(file.name());

@@ -15,6 +15,8 @@ struct StockInput {
   std::string path;  // If it is empty, `descriptor` is read, which only a model of one file allows.
   int descriptor = -1;
 
+  bool is_on_fuse() const;
+
   // Empty if llama.cpp can't reach all of `file` and nothing else.
   static std::optional<StockInput> of(const File& file, bool is_only_part);
   static std::optional<StockInput> of_descriptor(int fd, bool is_only_part);

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,8 @@ def test_snippet_compiles(language, code):
             "-isystem",
             headers / "executorch/runtime/core/portable_type/c10",
         ]
+    if "llama_cpp.h" in code:
+        flags += ["-isystem", Path(sys.prefix, "include")]
     includes = "".join(re.findall(r"^#include.*\n", code, re.M))
     body = re.sub(r"^#include.*\n", "", code, flags=re.M)
     source = f'{includes}#include "context.h"\nint snippet(void) {{\n{body}return 0;\n}}\n'

@@ -43,8 +43,7 @@ llama_model* load_through_weightlift(const std::string& source, weightlift::Llam
 }
 
 llama_model* load(const std::string& source, const std::string& loader, llama_model_params params) {
-  if (loader == "weightlift")
-    return load_through_weightlift(source, weightlift::LlamaMemory::PageCache, params);
+  if (loader == "weightlift") return load_through_weightlift(source, weightlift::LlamaMemory::Auto, params);
   if (loader == "weightlift-memfd")
     return load_through_weightlift(source, weightlift::LlamaMemory::Memfd, params);
   if (loader != "mmap" && loader != "no-mmap" && loader != "direct-io") exit_with(kUsage, 2);

@@ -21,12 +21,13 @@ namespace {
 // Asks mincore, which unlike cachestat also works on old kernels, on overlayfs and in an Android app.
 class MincoreProbe final : public CacheProbe {
  public:
-  // The mapping is address space only: no page is ever touched through it.
+  // The mapping is address space only: no page is ever touched through it. It is shared, because FUSE
+  // refuses that for a file whose reads pass the cache by. A private one would drop the pages of its other
+  // mappings, and hold up the whole process while any of them is being read.
   MincoreProbe(int fd, uint64_t begin, uint64_t end) : mapped_from_(align_down(begin, page_)) {
     if (end - mapped_from_ > SIZE_MAX / 16) return;  // A 32-bit process needs its address space.
     mapped_bytes_ = static_cast<size_t>(end - mapped_from_);
-    void* mapping =
-        mmap(nullptr, mapped_bytes_, PROT_NONE, MAP_PRIVATE, fd, static_cast<off_t>(mapped_from_));
+    void* mapping = mmap(nullptr, mapped_bytes_, PROT_NONE, MAP_SHARED, fd, static_cast<off_t>(mapped_from_));
     if (mapping != MAP_FAILED) mapping_ = static_cast<std::byte*>(mapping);
   }
   MincoreProbe(const MincoreProbe&) = delete;
@@ -213,8 +214,8 @@ std::optional<bool> is_all_cached(const OpenFile& file, uint64_t begin, uint64_t
 
 std::optional<uint64_t> count_cached(const OpenFile& file, uint64_t begin, uint64_t end) {
   const int fd = file.any_descriptor();
-  std::optional<uint64_t> pages = ask_cachestat(file, fd, begin, end);
-  if (!pages) pages = ask_mincore(file, fd, begin, end);
+  // cachestat is quicker, but also counts pages that are still being read, or whose read has failed.
+  std::optional<uint64_t> pages = ask_mincore(file, fd, begin, end);
   if (!pages) pages = ask_by_reading(file, begin, end);
   if (!pages) return std::nullopt;
   // The first and the last page may lie partly outside the range.

@@ -19,8 +19,7 @@ Destination::Destination(Buffer& buffer, uint64_t offset) noexcept
   if (!buffer_) return;
   using Kind = detail::HostMemory::Kind;
   const Kind kind = buffer_->memory->kind();
-  // A direct read into a mapping of a file would have to be guarded against a fork.
-  hint_ = kind == Kind::DmaBuf || kind == Kind::File ? MemoryHint::Unpinnable : MemoryHint::HugePages;
+  hint_ = kind == Kind::DmaBuf ? MemoryHint::Unpinnable : MemoryHint::HugePages;
   is_memfd_ = kind == Kind::Memfd;
   if (kind == Kind::DmaBuf || kind == Kind::Udmabuf) dma_buf_ = buffer.fd();
 }

@@ -9,9 +9,14 @@ namespace {
 // For fewer, finding the free memory would be a noticeable part of the load.
 constexpr uint64_t kFewestBytesWorthALook = 16 << 20;
 
+bool lies_in_a_mapping(const Destination& destination) {
+  const auto& part = Access::part(destination);
+  return part && part->memory->kind() == HostMemory::Kind::File;
+}
+
 bool maps_its_bytes(const Read& read) {
+  if (!Access::is_in_mapping(read.destination) || !lies_in_a_mapping(read.destination)) return false;
   const auto& part = Access::part(read.destination);
-  if (!part || part->memory->kind() != HostMemory::Kind::File) return false;
   const Access::Place place = Access::place(read.destination);
   HostMemory::Origin shown = part->memory->origin();
   shown.offset += static_cast<uint64_t>(place.memory - part->memory->data()) + place.offset;
@@ -26,7 +31,8 @@ Result<void> check_mapped_reads(const std::vector<Read>& reads, const LoadOption
                                 const Platform& platform) {
   for (size_t index = 0; index < reads.size(); ++index) {
     const Read& read = reads[index];
-    if (!Access::is_in_mapping(read.destination)) continue;
+    // A write to a mapping would read the page that it replaces, and could meet SIGBUS.
+    if (!Access::is_in_mapping(read.destination) && !lies_in_a_mapping(read.destination)) continue;
     if (options.observer != nullptr || options.cache == Cache::Direct) {
       return Error(ErrorCode::InvalidArgument,
                    "a mapping is the page cache itself: load it with no observer, and the auto cache policy");
@@ -35,8 +41,8 @@ Result<void> check_mapped_reads(const std::vector<Read>& reads, const LoadOption
       return Error(ErrorCode::Unsupported, "io_uring can't fill a mapping: use the auto or pool queue");
     if (read.length == 0 || maps_its_bytes(read)) continue;
     return error_in_read({ErrorCode::InvalidArgument,
-                          "the destination doesn't map these bytes: give their place in a Buffer::map() of "
-                          "the file, and no stride"},
+                          "a mapping takes only the bytes that it maps: give their place with "
+                          "Destination::in_mapping(), and no stride"},
                          index, reads.size());
   }
   return {};
@@ -56,7 +62,7 @@ void note_risks_of_filling(const Batch& batch, std::span<const Source> sources, 
   }
   if (remote != nullptr) {
     outcome.note(FMT_COMPILE("Mapping '{}' is risky on {}: pages that the kernel drops come back slowly, and "
-                             "raise SIGBUS if the mount fails. Load it into memory instead."),
+                             "raise SIGBUS if the mount fails. Use a local copy, or load it into memory."),
                  remote->name, remote->storage.name);
   }
   if (cached < kFewestBytesWorthALook || !may_open) return;

@@ -9,7 +9,7 @@
 
 namespace weightlift::detail {
 
-// Refuses a read into Destination::in_mapping() that doesn't match its mapping, or that these options or this
+// Refuses a read into a mapping that would write to it, or that these options or this
 // engine can't serve. The reads are known to fit their files and destinations.
 Result<void> check_mapped_reads(const std::vector<Read>& reads, const LoadOptions& options,
                                 const Platform& platform);

@@ -14,9 +14,9 @@ namespace {
 constexpr size_t kMostCached = 4096;
 // How many chunks may wait in streams. That is 4 GiB of the file or more.
 constexpr size_t kMostFollowing = 1024;
-// Mapping what is cached takes less time than handing it to a thread. So while mapped chunks are found in the
-// cache, each is twice as long as the last, up to 64 MiB.
-constexpr uint32_t kMostDoublings = 4;
+// Mapping what is cached takes less time than handing it to a thread, so such chunks are joined further than
+// copies are.
+constexpr uint64_t kMostJoinedMappedBytes = 64 << 20;
 
 }  // namespace
 
@@ -49,7 +49,7 @@ ChunkSizes Feed::sizes_for(Source& source) const {
   if (source.fills_cache() && !source.on_ring()) {
     // A fault reads two huge pages, so threads whose chunks were smaller would get in each other's way.
     const bool is_short = priority_ == Priority::Low || limits.streamed_chunk_bytes == 0;
-    sizes.fetched = is_short ? limits.chunk_bytes : 2 * kHugePageBytes << mapped_hits_;
+    sizes.fetched = is_short ? limits.chunk_bytes : 2 * kHugePageBytes;
   }
 
   if (tuner.wants_large_requests(priority_) && !source.needs_order()) {
@@ -69,10 +69,8 @@ Transfer* Feed::cut() {
   Chunk chunk = plan_.next(routes, sizes_for(source));
   const bool cached = !chunk.edge && source.is_cached(chunk);
   if (!chunk.edge) last_was_cached_ = cached;
-  const bool mapped = chunk.route == Route::Mapped;
-  mapped_hits_ = mapped && cached ? std::min(mapped_hits_ + 1, kMostDoublings) : 0;
   chunk.fetches = !cached && source.should_fetch(chunk);
-  if (cached && !mapped) {
+  if (cached && chunk.route != Route::Mapped) {
     chunk.route = Route::Buffered;
     plan_.route(chunk, routes);
   }
@@ -82,7 +80,7 @@ Transfer* Feed::cut() {
 
   // With one read at a time there is nothing to overlap, so every chunk keeps its place in the order.
   const bool waits_apart = cached && chunk.address != nullptr && limits.depth > 1;
-  if (waits_apart && !mapped && join_last_copy(chunk, limits)) return nullptr;
+  if (waits_apart && join_last_copy(chunk, limits)) return nullptr;
   auto* transfer = new Transfer(job_, std::move(chunk), next_sequence_++, cached);
   // A device that only tries streams may soon go back, so little is cut for it meanwhile.
   const bool may_split = !keeps_order_ && routes.direct == source.routes().direct;
@@ -166,10 +164,12 @@ Task& Feed::start_prefault(Transfer& transfer, const Prefault& prefault, Priorit
 
 // Once every thread has copies waiting, joining them makes a cached load about 5% faster.
 bool Feed::join_last_copy(const Chunk& chunk, const Limits& limits) {
-  if (cached_.size() < limits.lookahead()) return false;
+  const bool mapped = chunk.route == Route::Mapped;
+  if (cached_.size() < (mapped ? 1 : limits.lookahead())) return false;
   const Chunk& last = cached_.back()->chunk();
-  if (last.fetches || last.pieces.front().span != chunk.pieces.front().span ||
-      last.wanted_end != chunk.wanted_begin || last.length + chunk.length > limits.joined_copy_bytes) {
+  if (last.fetches || last.pieces.size() + chunk.pieces.size() > 2 ||
+      last.pieces.front().span != chunk.pieces.front().span || last.wanted_end != chunk.wanted_begin ||
+      last.length + chunk.length > (mapped ? kMostJoinedMappedBytes : limits.joined_copy_bytes)) {
     return false;
   }
   cached_.back()->extend(chunk);

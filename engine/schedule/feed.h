@@ -88,7 +88,6 @@ class Feed {
   Fifo<Transfer> following_;
   Transfer* last_in_stream_ = nullptr;  // The latest chunk, if it may have a successor and hasn't been read.
   bool last_was_cached_ = true;
-  uint32_t mapped_hits_ = 0;  // How many of the latest chunks were mapped and cached, up to a few.
 };
 
 }  // namespace weightlift::detail

@@ -56,12 +56,14 @@ class WEIGHTLIFT_EXPORT Buffer {
   /// A dma-buf that /dev/udmabuf makes of a memfd. Loads fill it through that, with no copy.
   static Result<Buffer> allocate_udmabuf(uint64_t size) noexcept;
 
-  /// A private, copy-on-write mapping of `file`, which it may outlive. It reads nothing: fill it with
-  /// Engine::map(), or with reads into Destination::in_mapping(). data() is aligned as for allocate_for().
+  /// A private, copy-on-write mapping of `file`, which it may outlive. data() is aligned as for
+  /// allocate_for(). Unlike Engine::map() it reads nothing: fill it with reads into
+  /// Destination::in_mapping(). It can be no other kind of destination. Make it read-only with mprotect()
+  /// before any mlock(), which would otherwise copy it.
   ///
   /// A mapping is the page cache itself, so it can't keep the promises of owned memory. It shows a later
   /// rewrite of the file. The kernel may drop its pages, and reads them again when they are touched. Touching
-  /// a page that isn't resident raises SIGBUS if the file has shrunk or the storage fails.
+  /// a page raises SIGBUS if the file has shrunk, or if the page isn't resident and the storage fails.
   static Result<Buffer> map(const File& file) noexcept;
 
   /// Empty, as is one that was moved from.

@@ -39,17 +39,19 @@ struct LlamaOptions {
 /// logits are the same. Free the model with llama_model_free(). `source` is a GGUF file, any part of a split
 /// one, a model's folder, or "fd:///N" to take that descriptor over, on failure too.
 ///
-/// `params` are passed on, but `use_direct_io` is turned off, and for a memfd `use_mmap` on. If their
-/// progress callback returns false, the error is ErrorCode::Cancelled. When llama.cpp refuses a sound file,
-/// the error is ErrorCode::Unsupported, and only llama.cpp's log has the cause.
+/// `params` are passed on, but `use_direct_io` is turned off once the weights are in memory, and `use_mmap`
+/// on for a memfd. If their progress callback returns false, the error is ErrorCode::Cancelled. When
+/// llama.cpp refuses a sound file, the error is ErrorCode::Unsupported, and only llama.cpp's log has the
+/// cause.
 WEIGHTLIFT_EXPORT Result<llama_model*> load_llama_model(std::string_view source, llama_model_params params,
                                                         const LlamaOptions& options = {}) noexcept;
 
 /// As above, for one file or all the parts of a split one, by their number.
 ///
-/// llama.cpp opens each part again, by its path or through /proc/self/fd. If it can't, a lone descriptor is
-/// read itself, so nobody may use its position meanwhile. Failing that, the model is copied to memfds:
-/// one that lies inside an APK, say. A split model then needs /proc.
+/// The page cache serves only whole files that were adopted or borrowed. Each is opened again through
+/// /proc/self/fd, whatever its `reopen` says. If that fails, llama.cpp reads a lone descriptor itself, so
+/// nobody may use its position meanwhile. Any other model is copied to memfds: a window of an APK, say, or a
+/// File whose path may lead elsewhere by now. A split model then needs /proc.
 WEIGHTLIFT_EXPORT Result<llama_model*> load_llama_model(const std::vector<File>& parts,
                                                         llama_model_params params,
                                                         const LlamaOptions& options = {}) noexcept;

@@ -53,7 +53,8 @@ class WEIGHTLIFT_EXPORT Destination {
 
   /// A buffer from Buffer::map(), or a part of one, from `offset` to its end. Nothing is written: the read
   /// makes the bytes resident where they are mapped, so it must ask for those very bytes, with no stride.
-  /// Its load can't have an observer, Cache::Direct or an engine with Queue::Uring.
+  /// Its load can't have an observer, Cache::Direct or an engine with Queue::Uring. Under Cache::Auto, the
+  /// load's other reads of that file are as under Cache::Keep, so that nothing is read twice.
   static Destination in_mapping(Buffer& mapping, uint64_t offset = 0) noexcept;
 
   /// The same destination, from `bytes` further on.

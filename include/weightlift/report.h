@@ -26,7 +26,8 @@ struct Report {
   /// Read through the page cache.
   uint64_t bytes_buffered = 0;
   /// Bytes read from the files, with gaps, padding and repeats. Mapped bytes that were found in the page
-  /// cache don't count.
+  /// cache don't count, if the process owns the file or may write it: of any other, the kernel won't tell.
+  /// What the kernel itself reads ahead into the cache never counts.
   uint64_t bytes_read = 0;
 
   /// Uring, or Pool if any of the load's reads were preads or filled a mapping. A small blocking load may be

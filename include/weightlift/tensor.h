@@ -55,7 +55,8 @@ struct TensorOptions {
   LoadOptions load{};
   /// Requests with no destination get parts of a mapping of their shard, made resident: see Buffer::map(). A
   /// tensor is still copied if it isn't aligned there, if its slices aren't one range, or if another
-  /// request has some of its bytes, so that each buffer can be written apart.
+  /// request has some of its bytes, so that each buffer can be written apart. Copies from a mapped
+  /// shard go through the page cache.
   bool mapped = false;
 };
 

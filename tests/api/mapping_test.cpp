@@ -51,6 +51,14 @@ TEST_F(Mappings, ReadNothingThatIsCached) {
   EXPECT_EQ(read, 0U);
 }
 
+TEST_F(Mappings, ReadWhatFollowsACachedPartInUsualRequests) {
+  const ScratchFile large(0);
+  ASSERT_EQ(truncate(large.path().c_str(), 160 << 20), 0);
+  const File file = large.open();
+  must(must(engine_.map(must(file.slice(0, 70 << 20)))).load.wait());
+  EXPECT_LE(must(must(engine_.map(file)).load.wait()).largest_request_bytes, 4U << 20);
+}
+
 TEST_F(Mappings, ShowAnyWindow) {
   for (const Extent window : {Extent{0, 0}, {5, 1}, {4095, 2}, {(2 << 20) + 77, 5 << 20}, {kSize - 9, 9}}) {
     Mapped mapped = must(engine_.map(must(scratch_.open().slice(window.offset, window.length))));
@@ -65,10 +73,11 @@ TEST_F(Mappings, OfASmallRangeReadLittleElse) {
   if (scratch_.cached_bytes() != 0) GTEST_SKIP() << "this filesystem keeps the file cached";
   const File file = scratch_.open();
   Buffer mapping = must(Buffer::map(file));
-  EXPECT_EQ(scratch_.cached_bytes(), 0U);
+  const size_t before = scratch_.cached_bytes();
+  EXPECT_LE(before, static_cast<size_t>(getpagesize())) << "only an emulator reads the last page to map it";
   must(must(engine_.submit({{file, 8 << 20, 10'000, Destination::in_mapping(mapping, 8 << 20)}})).wait());
-  EXPECT_GE(scratch_.cached_bytes(), 10'000U);
-  EXPECT_LE(scratch_.cached_bytes(), 128U << 10);
+  EXPECT_GE(scratch_.cached_bytes() - before, 10'000U);
+  EXPECT_LE(scratch_.cached_bytes() - before, 128U << 10);
 }
 
 TEST_F(Mappings, KeepWritesToThemselvesEvenThroughALoad) {
@@ -77,11 +86,6 @@ TEST_F(Mappings, KeepWritesToThemselvesEvenThroughALoad) {
   std::memset(mapping.data() + 5000, 7, 100);
   must(engine_.load(file, Destination::in_mapping(mapping)));
   EXPECT_EQ(std::count(mapping.data() + 5000, mapping.data() + 5100, std::byte{7}), 100);
-
-  // As an ordinary destination, it takes any bytes.
-  const ScratchFile other(3 << 20, 1);
-  must(engine_.load(other.open(), mapping));
-  EXPECT_TRUE(same_bytes(bytes_of(mapping).first(3 << 20), other.content()));
   EXPECT_TRUE(same_bytes(bytes_of(must(engine_.load(file)).buffer), scratch_.content()));
 }
 
@@ -117,10 +121,13 @@ TEST_F(Mappings, AreInheritedByAForkedChild) {
 
 TEST_F(Mappings, OfAFileThatHasShrunkFailWithNoSignal) {
   const File file = scratch_.open();
+  Buffer mapping = must(Buffer::map(file));
   // The first loses bytes of the last page alone, which no fault would tell.
   for (const off_t size : {off_t{kSize - 1}, off_t{8 << 20}, off_t{100}, off_t{0}}) {
     ASSERT_EQ(truncate(scratch_.path().c_str(), size), 0);
-    EXPECT_TRUE(fails(must(engine_.map(file)).load.wait(), ErrorCode::Truncated, {scratch_.path()})) << size;
+    EXPECT_TRUE(
+        fails(engine_.load(file, Destination::in_mapping(mapping)), ErrorCode::Truncated, {scratch_.path()}))
+        << size;
   }
 }
 
@@ -131,9 +138,9 @@ TEST_F(Mappings, RefuseReadsOfOtherBytesAndOptionsThatCannotApply) {
   Buffer owned = must(Buffer::allocate(100));
   for (const Read& read : {Read{file, 1, 10, Destination::in_mapping(mapping)},
                            Read{other.open(), 0, 10, Destination::in_mapping(mapping)},
-                           Read{file, 0, 10, Destination::in_mapping(owned)},
+                           Read{file, 0, 10, Destination::in_mapping(owned)}, Read{file, 0, 10, mapping},
                            Read{file, 0, 10, Destination::in_mapping(mapping), {2, 20}}}) {
-    EXPECT_TRUE(fails(engine_.submit({read}), ErrorCode::InvalidArgument, {"doesn't map these bytes"}));
+    EXPECT_TRUE(fails(engine_.submit({read}), ErrorCode::InvalidArgument, {"only the bytes that it maps"}));
   }
   FunctionObserver observer;
   EXPECT_TRUE(fails(engine_.map(file, {.observer = &observer}), ErrorCode::InvalidArgument, {"observer"}));

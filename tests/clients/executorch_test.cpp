@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <thread>
+
 #include <weightlift/executorch.h>
 
 #include "support/fixtures.h"
@@ -130,6 +132,18 @@ TEST_F(ExecuTorch, FailsOnlyTheMappedSegmentsThatATruncatedFileLacks) {
   EXPECT_NE(told.find(scratch.path()), std::string::npos) << told;
 }
 
+TEST_F(ExecuTorch, CopiesNothingFromAMappingWhoseFileHasShrunkSinceItWasFilled) {
+  const ExecuTorchLoader loader = make_mapped();
+  ASSERT_TRUE(loader.load(0, kSize, constant).ok());
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));  // For the fill to end too.
+  ASSERT_EQ(truncate(scratch.path().c_str(), 5'000'000), 0);
+  Guarded memory(1000);
+  for (const size_t offset : {size_t{4'999'901}, size_t{9'000'001}}) {
+    EXPECT_EQ(loader.load_into(offset, 1000, constant, memory.data()), Code::AccessFailed);
+    EXPECT_EQ(loader.load(offset, 1000, constant).error(), Code::AccessFailed);
+  }
+}
+
 TEST_F(ExecuTorch, LoadersThatShareAnEngineAddNoThreadOrDescriptor) {
   options.shared_engine = std::make_shared<Engine>(must(Engine::create()));
   const File file = scratch.open();
@@ -190,6 +204,9 @@ TEST_F(ExecuTorch, GivesExecuTorchsCodesAndTellsTheCause) {
   EXPECT_EQ(ExecuTorchLoader::from(nullptr).error(), Code::InvalidArgument);
   EXPECT_EQ(ExecuTorchLoader::from(scratch.open(), 0).error(), Code::InvalidArgument);
   EXPECT_EQ(make(size_t{1} << 62U).load(0, 1, constant).error(), Code::MemoryAllocationFailed);
+
+  EXPECT_EQ(ExecuTorchLoader::from(scratch.open(), 16, {.cache = Cache::Direct, .mapped = true}).error(),
+            Code::NotSupported);
 
   ExecuTorchLoader loader = make();
   EXPECT_EQ(loader.load(kSize, 0, constant)->size(), 0U);

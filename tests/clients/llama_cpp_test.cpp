@@ -84,7 +84,7 @@ TEST_F(LlamaCpp, AMemfdLeavesThePageCacheAloneAndNoDescriptorOpen) {
 TEST_F(LlamaCpp, ReadsThroughThePageCacheWithoutAMappingToo) {
   params_.use_mmap = false;
   params_.use_direct_io = true;
-  load_rightly(file());
+  load_rightly(must(File::adopt(descriptor())));
   EXPECT_GT(must(file().cached_bytes()), file().size() / 2);
 }
 
@@ -105,6 +105,16 @@ TEST_F(LlamaCpp, CopiesAModelInsideAnotherFile) {
   EXPECT_EQ(report.bytes - report.bytes_mapped, file().size());
 }
 
+TEST_F(LlamaCpp, LoadsTheFileThatItIsGivenWhateverHasItsPathNow) {
+  std::string bytes = content();
+  const ScratchFile original(std::as_bytes(std::span(bytes)));
+  const File opened = original.open();
+  std::fill(bytes.end() - 1'000'000, bytes.end(), '\0');
+  const ScratchFile other(std::as_bytes(std::span(bytes)));
+  ASSERT_EQ(std::rename(other.path().c_str(), original.path().c_str()), 0);
+  load_rightly(opened);
+}
+
 TEST_F(LlamaCpp, CopiesAModelOnFuseSoThatAFailureIsNoSignal) {
   SKIP_WITHOUT_MOUNTS();
   if (access("/dev/fuse", W_OK) != 0) GTEST_SKIP() << "there is no /dev/fuse";
@@ -113,7 +123,8 @@ TEST_F(LlamaCpp, CopiesAModelOnFuseSoThatAFailureIsNoSignal) {
   fuse->bad_offset = bytes.size() / 2;
   EXPECT_TRUE(fails(load_llama_model(fuse.path(), params_), ErrorCode::Io, {fuse.path()}));
   fuse->bad_offset = FuseState::kNever;
-  const Report report = load_rightly(must(File::open(fuse.path())));
+  const Report report =
+      load_rightly(must(File::adopt(UniqueFd(open(fuse.path().c_str(), O_RDONLY | O_CLOEXEC)))));
   EXPECT_EQ(report.bytes - report.bytes_mapped, bytes.size());
 }
 
@@ -148,7 +159,7 @@ TEST_F(LlamaCpp, TellsItsProgressAndCanBeCancelled) {
   for (const LlamaMemory memory : {LlamaMemory::Auto, LlamaMemory::Memfd}) {
     Watcher watcher;
     params_.progress_callback_user_data = &watcher;
-    load_rightly(file(), memory);
+    load_rightly(must(File::adopt(descriptor())), memory);
     EXPECT_EQ(watcher.latest, 1);
     watcher = {.stop_at = 0};
     EXPECT_TRUE(fails(load_llama_model(path_, params_, {.memory = memory}), ErrorCode::Cancelled));

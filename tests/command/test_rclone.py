@@ -118,6 +118,11 @@ class Rclone(CommandTest):
         self.assertIn("is risky on fuse.rclone", "".join(report["fallbacks"]))
         self.assertLess(len(self.server.downloads), 30)
 
+    def test_warming_it_is_said_to_gain_nothing(self):
+        found = self.json_of("warm", "mount/large.bin")
+        self.assertEqual(found["bytes_cached"], 0)
+        self.assertIn("whenever it is opened", "".join(found["notes"]))
+
     def test_a_descriptor(self):
         fd = os.open(self.folder / "mount/large.bin", os.O_RDONLY)
         try:

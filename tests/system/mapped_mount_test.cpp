@@ -35,6 +35,18 @@ TEST_F(MappedMount, IsFilledAndCalledRisky) {
   }
 }
 
+TEST_F(MappedMount, ThatPassesTheCacheByStaysResidentThroughLaterLoads) {
+  FaultyFuse fuse(content_, /*page_cache=*/false);
+  Engine engine = must(Engine::create());
+  const File file = must(File::open(fuse.path()));
+  Mapped mapped = must(engine.map(file));
+  must(mapped.load.wait());
+  must(must(engine.submit({{file, 0, 4096, Destination::in_mapping(mapped.buffer)}})).wait());
+  const size_t reads = fuse->reads;
+  EXPECT_TRUE(same_bytes(bytes_of(mapped.buffer), content_));
+  EXPECT_LE(fuse->reads - reads, 4U);
+}
+
 TEST_F(MappedMount, ThatFailsGivesAnErrorAndNoSignal) {
   for (const char* subtype : {"faulty", "rclone"}) {
     FaultyFuse fuse(content_, /*page_cache=*/true, subtype);
@@ -43,6 +55,7 @@ TEST_F(MappedMount, ThatFailsGivesAnErrorAndNoSignal) {
     const File file = must(File::open(fuse.path()));
     EXPECT_TRUE(fails(must(engine.map(file)).load.wait(), ErrorCode::Io, {fuse.path()}));
     EXPECT_TRUE(fails(engine.load(file, {.cache = Cache::Keep}), ErrorCode::Io, {fuse.path()}));
+    EXPECT_LT(must(file.cached_bytes()), kSize);
     fuse->bad_offset = FuseState::kNever;
     EXPECT_TRUE(same_bytes(bytes_of(must(engine.load(file, {.cache = Cache::Keep})).buffer), content_));
   }

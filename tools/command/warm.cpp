@@ -1,6 +1,7 @@
 #include <chrono>
 #include <cstdio>
 #include <optional>
+#include <utility>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -45,6 +46,13 @@ std::optional<uint64_t> count_cached(const Selection& selection) {
     cached += *bytes;
   }
   return cached;
+}
+
+// Many FUSE mounts empty a file's cache whenever it is opened, as it will be by the program that follows.
+bool survives_opening(const Selection& selection, std::optional<uint64_t>& cached) {
+  for (const File& file : selection.files) static_cast<void>(File::open(file.name()));
+  const std::optional<uint64_t> before = std::exchange(cached, count_cached(selection));
+  return !before || !cached || *cached >= *before / 2;
 }
 
 struct Summary {
@@ -102,7 +110,13 @@ Result<void> run_warm(const WarmArguments& arguments) {
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
   if (!selection->is_tensors) warn_if_failed_download(arguments.source);
-  const Summary summary{std::move(*report), seconds, cached_before, count_cached(*selection)};
+  Summary summary{std::move(*report), seconds, cached_before, count_cached(*selection)};
+  const bool is_fuse = summary.report.storage.starts_with("fuse");
+  if (is_fuse && !is_descriptor(arguments.source) && !survives_opening(*selection, summary.cached_after)) {
+    summary.report.fallbacks = {
+        "This mount empties a file's cache whenever it is opened, so warming it gains nothing. Copy it to a "
+        "local drive."};
+  }
   std::fputs((arguments.json ? as_json(summary) : as_text(arguments, *selection, summary)).c_str(), stdout);
   return {};
 }

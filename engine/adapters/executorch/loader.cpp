@@ -2,7 +2,6 @@
 #include <bit>
 #include <charconv>
 #include <cstdlib>
-#include <cstring>
 #include <limits>
 #include <optional>
 #include <string_view>
@@ -120,13 +119,14 @@ struct ExecuTorchLoader::State {
                                : nullptr),
         reader(*engine, from, options.cache, options.read_ahead_bytes) {}
 
-  // These three take a range that isn't empty, and may throw.
+  // These three take a range that isn't empty, and may throw. Copies are read from the file, since a
+  // copy from the mapping could meet SIGBUS.
   std::unique_ptr<Segment> lend(Extent range) const {
     auto segment = std::make_unique<Segment>();
     segment->mapped = or_throw(mapping->lend(range));
     if (reinterpret_cast<uintptr_t>(segment->mapped.get()) % alignment == 0) return segment;
     or_throw(allocate_for_copy(*segment, static_cast<size_t>(range.length), alignment));
-    std::memcpy(segment->data, segment->mapped.get(), static_cast<size_t>(range.length));
+    or_throw(file.read(range.offset, segment->data, static_cast<size_t>(range.length)));
     segment->mapped.reset();
     return segment;
   }
@@ -145,7 +145,8 @@ struct ExecuTorchLoader::State {
   void read_into(Extent range, const SegmentInfo& info, std::byte* memory) {
     const auto size = static_cast<size_t>(range.length);
     if (mapping) {
-      std::memcpy(memory, or_throw(mapping->lend(range)).get(), size);
+      or_throw(mapping->lend(range));  // So that it is read once, and stays cached.
+      or_throw(file.read(range.offset, memory, size));
     } else {
       or_throw(reader.read(range, memory, {memory, size}, may_read_ahead(info)));
     }

@@ -23,6 +23,9 @@ MappedFile::MappedFile(Engine& engine, const File& file, Cache cache)
       file_(file),
       cache_(cache),
       mapping_(std::make_shared<Buffer>(detail::or_throw(Buffer::map(file)))) {
+  if (cache == Cache::Direct)
+    throw detail::Failure(
+        {ErrorCode::Unsupported, "a mapping is the page cache itself: use the auto cache policy"});
   if (file.size() == 0) return;
   // Two loads of one segment get the same memory, so neither may write to it.
   const size_t lead = reinterpret_cast<uintptr_t>(mapping_->data()) % static_cast<size_t>(getpagesize());

@@ -40,13 +40,23 @@ Error explain_refusal(const std::vector<File>& parts) {
                     parts.front().name());
 }
 
-// Has llama.cpp read through the page cache, and tells whether it will map the files. Its later builds have
-// other fields for that, which are left as they are.
+// What llama.cpp is given, and the reads that fill it.
+struct Supply {
+  enum class Place { Storage, PageCache, Memfds };
+
+  Place place = Place::Storage;  // Where llama.cpp will find the weights.
+  std::vector<StockInput> inputs;
+  std::vector<Buffer> buffers;
+  std::vector<Read> reads;
+};
+
+// Makes llama.cpp read the weights from where they are, and tells whether it will map them. Its later builds
+// have other fields for that, which are left as they are.
 template <typename Params>
-bool choose_stock_mode(Params& params, bool must_map) {
+bool choose_stock_mode(Params& params, Supply::Place place) {
   if constexpr (requires { params.use_mmap&& params.use_direct_io; }) {
-    params.use_direct_io = false;
-    params.use_mmap = params.use_mmap || must_map;
+    if (place != Supply::Place::Storage) params.use_direct_io = false;
+    if (place == Supply::Place::Memfds) params.use_mmap = true;
     return params.use_mmap;
   }
   return true;
@@ -63,22 +73,20 @@ bool is_cached(const File& file) {
   return cached && *cached == file.size();
 }
 
-// What llama.cpp is given, and the reads that fill it.
-struct Supply {
-  std::vector<StockInput> inputs;
-  std::vector<Buffer> buffers;
-  std::vector<Read> reads;
-};
-
 // Empty if the model must be copied, or had better be.
-std::optional<Supply> supply_from_cache(const std::vector<File>& parts, bool needs_weights) {
+std::optional<Supply> supply_from_cache(const std::vector<File>& parts, bool trusts_paths,
+                                        bool needs_weights) {
   Supply supply;
   for (const File& part : parts) {
-    std::optional<StockInput> input = StockInput::of(part, parts.size() == 1);
+    std::optional<StockInput> input = StockInput::of(part, parts.size() == 1, trusts_paths);
     if (!input) return std::nullopt;
     supply.inputs.push_back(std::move(*input));
   }
-  if (!needs_weights || std::ranges::all_of(parts, is_cached)) return supply;
+  if (!needs_weights) return supply;
+  if (std::ranges::all_of(parts, is_cached)) {
+    supply.place = Supply::Place::PageCache;
+    return supply;
+  }
   const uint64_t room = detail::memory_room().value_or(UINT64_MAX);
   if (std::ranges::any_of(supply.inputs, &StockInput::is_on_fuse)) {
     // Unlike the cache, a copy can't make way for the context or for repacked weights.
@@ -87,6 +95,7 @@ std::optional<Supply> supply_from_cache(const std::vector<File>& parts, bool nee
   }
   // The end of a larger model would push its start out of the cache, and llama.cpp read all of it again.
   if (size_of(parts) > room) return supply;
+  supply.place = Supply::Place::PageCache;
   for (const File& part : parts) {
     Result<Buffer> mapping = Buffer::map(part);
     if (!mapping) continue;  // llama.cpp may still read it.
@@ -105,6 +114,7 @@ Supply supply_from_memfds(const std::vector<File>& parts) {
                              parts.front().name(), bytes >> 20U, room >> 20U));
   }
   Supply supply;
+  supply.place = Supply::Place::Memfds;
   for (const File& part : parts) {
     Buffer& copy = supply.buffers.emplace_back(or_throw(Buffer::allocate_memfd(part.size())));
     std::optional<StockInput> input = StockInput::of_descriptor(copy.fd(), parts.size() == 1);
@@ -120,7 +130,7 @@ Supply supply_from_memfds(const std::vector<File>& parts) {
   return supply;
 }
 
-llama_model* load_parts(const std::vector<File>& parts, llama_model_params params,
+llama_model* load_parts(const std::vector<File>& parts, bool trusts_paths, llama_model_params params,
                         const LlamaOptions& options) {
   if (parts.empty())
     throw Failure({ErrorCode::InvalidArgument, "there are no parts: give the model's files"});
@@ -129,14 +139,15 @@ llama_model* load_parts(const std::vector<File>& parts, llama_model_params param
 
   const bool needs_weights = !params.vocab_only && !params.no_alloc;
   std::optional<Supply> supply;
-  if (options.memory == LlamaMemory::Auto || !needs_weights) supply = supply_from_cache(parts, needs_weights);
-  const bool copies = !supply;
-  if (copies) supply = supply_from_memfds(parts);
+  if (options.memory == LlamaMemory::Auto || !needs_weights)
+    supply = supply_from_cache(parts, trusts_paths, needs_weights);
+  if (!supply) supply = supply_from_memfds(parts);
 
   adapters::Filling filling(params);
   filling.start(supply->reads, options.engine);
-  if (copies) filling.wait();  // A page that isn't filled yet would read as zeros.
-  const bool maps = choose_stock_mode(params, copies && needs_weights);
+  // A page that isn't filled yet would read as zeros.
+  if (supply->place == Supply::Place::Memfds) filling.wait();
+  const bool maps = choose_stock_mode(params, supply->place);
   filling.watch(params, maps);
   std::unique_ptr<llama_model, decltype(&llama_model_free)> model(
       adapters::run_stock_loader(supply->inputs, params), llama_model_free);
@@ -151,12 +162,13 @@ llama_model* load_parts(const std::vector<File>& parts, llama_model_params param
 
 Result<llama_model*> load_llama_model(std::string_view source, llama_model_params params,
                                       const LlamaOptions& options) noexcept {
-  return detail::result_of([&] { return load_parts(find_parts(source), params, options); });
+  return detail::result_of(
+      [&] { return load_parts(find_parts(source), /*trusts_paths=*/true, params, options); });
 }
 
 Result<llama_model*> load_llama_model(const std::vector<File>& parts, llama_model_params params,
                                       const LlamaOptions& options) noexcept {
-  return detail::result_of([&] { return load_parts(parts, params, options); });
+  return detail::result_of([&] { return load_parts(parts, /*trusts_paths=*/false, params, options); });
 }
 
 }  // namespace weightlift

@@ -53,8 +53,9 @@ bool StockInput::is_on_fuse() const {
          status.f_type == FUSE_SUPER_MAGIC;
 }
 
-std::optional<StockInput> StockInput::of(const File& file, bool is_only_part) {
+std::optional<StockInput> StockInput::of(const File& file, bool is_only_part, bool trusts_path) {
   const int fd = descriptor_named(file.name());
+  if (fd < 0 && !trusts_path) return std::nullopt;
   struct stat status{};
   if ((fd >= 0 ? fstat(fd, &status) : stat(file.name(), &status)) != 0) return std::nullopt;
   if (!S_ISREG(status.st_mode) || static_cast<uint64_t>(status.st_size) != file.size()) return std::nullopt;

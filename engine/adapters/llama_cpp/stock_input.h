@@ -17,8 +17,9 @@ struct StockInput {
 
   bool is_on_fuse() const;
 
-  // Empty if llama.cpp can't reach all of `file` and nothing else.
-  static std::optional<StockInput> of(const File& file, bool is_only_part);
+  // Empty if llama.cpp can't reach all of `file` and nothing else. Only a path that the caller has just given
+  // may be trusted: an older one may lead to another file by now.
+  static std::optional<StockInput> of(const File& file, bool is_only_part, bool trusts_path);
   static std::optional<StockInput> of_descriptor(int fd, bool is_only_part);
 };
 

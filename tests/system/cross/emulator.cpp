@@ -39,6 +39,15 @@ extern "C" void* mmap(void* addr, size_t len, int prot, int flags, int fd, off_t
   return reinterpret_cast<void*>(syscall(SYS_mmap, addr, len, prot, flags, fd, offset));
 }
 
+// It accepts any advice, and acts on hardly any. This refuses the advice that fills pages, as an old kernel
+// does.
+extern "C" int madvise(void* addr, size_t len, int advice) noexcept {
+  constexpr int kPopulateRead = 22;
+  if (advice != kPopulateRead) return static_cast<int>(syscall(SYS_madvise, addr, len, advice));
+  errno = EINVAL;
+  return -1;
+}
+
 // Later versions ignore the setting.
 TEST(Emulator, HasThePageSizeThatWasAskedFor) {
   const char* asked = std::getenv("QEMU_PAGESIZE");  // NOLINT(concurrency-mt-unsafe): nothing sets variables.

@@ -73,11 +73,10 @@ TEST_F(Mappings, OfASmallRangeReadLittleElse) {
   if (scratch_.cached_bytes() != 0) GTEST_SKIP() << "this filesystem keeps the file cached";
   const File file = scratch_.open();
   Buffer mapping = must(Buffer::map(file));
-  const size_t before = scratch_.cached_bytes();
-  EXPECT_LE(before, static_cast<size_t>(getpagesize())) << "only an emulator reads the last page to map it";
+  EXPECT_EQ(scratch_.cached_bytes(), 0U);
   must(must(engine_.submit({{file, 8 << 20, 10'000, Destination::in_mapping(mapping, 8 << 20)}})).wait());
-  EXPECT_GE(scratch_.cached_bytes() - before, 10'000U);
-  EXPECT_LE(scratch_.cached_bytes() - before, 128U << 10);
+  EXPECT_GE(scratch_.cached_bytes(), 10'000U);
+  EXPECT_LE(scratch_.cached_bytes(), 128U << 10);
 }
 
 TEST_F(Mappings, KeepWritesToThemselvesEvenThroughALoad) {

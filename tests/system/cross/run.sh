@@ -13,7 +13,8 @@ cmake --preset aarch64 "$@"
 cmake --build build/aarch64 --target core_test_static
 
 impossible='*uring:Sandbox.*:SyncFiles.*:Udmabuf.*:*heap_pool:*udmabuf_pool:Mappings.NeedNoRightToOpenFiles'
-echo "Left out, since qemu-user has no io_uring, seccomp, Landlock or dma-bufs: $impossible"
+impossible+=:Mappings.OfASmallRangeReadLittleElse
+echo "Left out, since qemu-user has no io_uring, seccomp, Landlock, dma-bufs or MADV_WILLNEED: $impossible"
 run_with_pages_of() {
   QEMU_PAGESIZE=$1 WEIGHTLIFT_SEEDS=100 timeout 600 qemu-aarch64 build/aarch64/bin/core_test_static --gtest_brief=1 \
     --gtest_filter="-$impossible" 2>&1 | sed "s/^/pages of $1: /"

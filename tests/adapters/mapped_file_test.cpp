@@ -16,7 +16,7 @@ TEST(MappedFile, LendsToManyThreadsWhileItIsFilled) {
   constexpr size_t kSize = 16'000'000;
   const ScratchFile scratch(kSize + 5);
   Engine engine = must(Engine::create());
-  adapters::MappedFile mapping(engine, must(scratch.open().slice(5, kSize)), Cache::Auto);
+  adapters::MappedFile mapping(engine, must(scratch.open().slice(5, kSize)), Cache::Auto, kSize);
   std::atomic<size_t> wanted = 0;
   const auto borrow_some = [&](unsigned seed) {
     std::mt19937 random(seed);
@@ -33,6 +33,16 @@ TEST(MappedFile, LendsToManyThreadsWhileItIsFilled) {
     for (unsigned seed = 0; seed < threads.size(); ++seed) threads[seed] = std::jthread(borrow_some, seed);
   }
   EXPECT_EQ(mapping.report().bytes_mapped, wanted);
+}
+
+TEST(MappedFile, ReadsOnlyWhatIsAskedForOfAFileThatIsLargerThanMemory) {
+  SKIP_WITHOUT_DIRECT_IO();
+  const ScratchFile scratch(16'000'000);
+  Engine engine = must(Engine::create());
+  adapters::MappedFile mapping(engine, scratch.open(), Cache::Auto, 1 << 20);
+  EXPECT_TRUE(same_bytes({must(mapping.lend({15'000'000, 9000})).get(), 9000},
+                         scratch.content().subspan(15'000'000, 9000)));
+  EXPECT_LT(scratch.cached_bytes(), 1U << 20);
 }
 
 }  // namespace

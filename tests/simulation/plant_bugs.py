@@ -18,6 +18,18 @@ PROGRAMS = ["core_test", "reliability_test"]
 # The name, the file, what it has, and what takes the place of that.
 BUGS = [
     (
+        "a mapping's last page passes for the file",
+        "file/page_cache.cpp",
+        "count = std::min(count, size - offset);",
+        "",
+    ),
+    (
+        "a fetch passes for the copy",
+        "schedule/transfer.cpp",
+        "if (only_fetches()) return Verdict::Fetched;",
+        "",
+    ),
+    (
         "a read in place is rounded up",
         "plan/plan.cpp",
         "align_down(row.end, routes.block)",

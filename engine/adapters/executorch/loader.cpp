@@ -9,6 +9,7 @@
 #include <weightlift/executorch.h>
 
 #include "common/failure.h"
+#include "common/memory_room.h"
 #include "mapped_file.h"
 #include "read_ahead.h"
 
@@ -63,6 +64,11 @@ Result<File> adopt_as_executorch_does(const char* uri, const AdoptOptions& optio
   return File::adopt_uri(text, options);  // For its error.
 }
 
+// Finding it out opens files, which may kill a process that has turned `reopen` off.
+uint64_t free_memory(const ExecuTorchOptions& options) {
+  return (options.adopt.reopen ? detail::memory_room() : std::nullopt).value_or(UINT64_MAX);
+}
+
 // What a FreeableBuffer holds: one of three kinds of memory.
 struct Segment {
   Buffer buffer;
@@ -115,7 +121,8 @@ struct ExecuTorchLoader::State {
         on_error(options.on_error),
         engine(options.shared_engine ? options.shared_engine
                                      : std::make_shared<Engine>(or_throw(Engine::create(options.engine)))),
-        mapping(options.mapped ? std::make_unique<adapters::MappedFile>(*engine, from, options.cache)
+        mapping(options.mapped ? std::make_unique<adapters::MappedFile>(*engine, from, options.cache,
+                                                                        free_memory(options))
                                : nullptr),
         reader(*engine, from, options.cache, options.read_ahead_bytes) {}
 

@@ -6,7 +6,6 @@
 #include <chrono>
 
 #include "common/failure.h"
-#include "common/memory_room.h"
 #include "common/reports.h"
 
 namespace weightlift::adapters {
@@ -18,7 +17,7 @@ bool has_succeeded(const std::optional<Load>& load) {
 
 }  // namespace
 
-MappedFile::MappedFile(Engine& engine, const File& file, Cache cache)
+MappedFile::MappedFile(Engine& engine, const File& file, Cache cache, uint64_t memory_room)
     : engine_(engine),
       file_(file),
       cache_(cache),
@@ -32,7 +31,7 @@ MappedFile::MappedFile(Engine& engine, const File& file, Cache cache)
   if (mprotect(mapping_->data() - lead, lead + mapping_->size(), PROT_READ) != 0)
     throw std::system_error(errno, std::generic_category(), "can't make a mapping read-only");
   // The end of a larger file would push its start out of the cache before that is asked for.
-  if (file.size() <= detail::memory_room().value_or(UINT64_MAX))
+  if (file.size() <= memory_room)
     fill_ = detail::or_throw(engine.submit({read_of({0, file.size()})}, {.cache = cache}));
 }
 

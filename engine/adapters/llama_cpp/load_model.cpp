@@ -54,7 +54,7 @@ struct Supply {
 // have other fields for that, which are left as they are.
 template <typename Params>
 bool choose_stock_mode(Params& params, Supply::Place place) {
-  if constexpr (requires { params.use_mmap&& params.use_direct_io; }) {
+  if constexpr (requires { params.use_direct_io; }) {
     if (place != Supply::Place::Storage) params.use_direct_io = false;
     if (place == Supply::Place::Memfds) params.use_mmap = true;
     return params.use_mmap;

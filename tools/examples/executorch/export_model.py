@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir.passes.external_constants_pass import delegate_external_constants_pass_unlifted
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir.passes.external_constants_pass import delegate_external_constants_pass_unlifted
 
 
 class NextToken(torch.nn.Module):  # type: ignore[misc]

@@ -60,7 +60,7 @@ if(WEIGHTLIFT_LLAMA_CPP AND TARGET weightlift::checkpoint)
   if(TARGET weightlift::llama_cpp_runtime)
     weightlift_add_library(llama_cpp
       DESCRIPTION "Loads a model into llama.cpp"
-      SOURCES llama_cpp/filling.cpp llama_cpp/load_model.cpp llama_cpp/stock_input.cpp HEADERS llama_cpp.h
+      SOURCES llama_cpp/load_model.cpp llama_cpp/stock_input.cpp llama_cpp/weights_load.cpp HEADERS llama_cpp.h
       PUBLIC_USES core PRIVATE_USES checkpoint LINKS weightlift::llama_cpp_runtime)
     weightlift_require(llama_cpp target_link_libraries weightlift::llama_cpp_runtime)
   endif()

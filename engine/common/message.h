@@ -58,6 +58,14 @@ constexpr std::string_view pattern_of(const Format& /*format*/) {
   return {kText.data(), kText.size()};
 }
 
+// Under Clang's analyser, fmt 12 leaves a FMT_COMPILE string as it is.
+#ifdef __clang_analyzer__
+template <size_t Fillings>
+constexpr std::string_view pattern_of(const char* format) {
+  return format;
+}
+#endif
+
 [[gnu::cold, gnu::noinline]] inline std::string fill_in(std::string_view pattern,
                                                         std::initializer_list<Filling> fillings) {
   std::string message;

@@ -150,6 +150,9 @@ TEST_F(Mappings, RefuseReadsOfOtherBytesAndOptionsThatCannotApply) {
 }
 
 TEST_F(Mappings, NeedNoRightToOpenFiles) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan kills a forked child that starts a thread";
+#endif
   if (!landlock_is_available()) GTEST_SKIP() << "this kernel has no Landlock";
   SKIP_WITHOUT_DIRECT_IO();
   EXPECT_TRUE(passes_in_child([&] {
@@ -164,6 +167,9 @@ TEST_F(Mappings, NeedNoRightToOpenFiles) {
 
 // So it is before Linux 5.14, which lacks the advice that fills a mapping.
 TEST_F(Mappings, AreFilledWithoutAnyAdvice) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan kills a forked child that starts a thread";
+#endif
   if (!seccomp_is_available()) GTEST_SKIP() << "this kernel has no seccomp filters";
   EXPECT_TRUE(passes_in_child([&] {
     refuse_calls({SYS_madvise}, EINVAL);

@@ -54,7 +54,7 @@ Result<File> adopt_as_executorch_does(const char* uri, const AdoptOptions& optio
   const std::string_view text = uri == nullptr ? "" : uri;
   if (text.starts_with(kPrefix)) {
     int fd = -1;
-    const auto [rest, error] = std::from_chars(uri + kPrefix.size(), uri + text.size(), fd);
+    const auto [rest, error] = std::from_chars(text.data() + kPrefix.size(), text.data() + text.size(), fd);
     if (error == std::errc() && *rest == '\0') {
       Result<File> file = File::adopt(UniqueFd(fd), options);
       if (file || file.error().code() == ErrorCode::OutOfResources) return file;

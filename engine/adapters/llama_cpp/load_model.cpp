@@ -7,8 +7,8 @@
 #include "common/failure.h"
 #include "common/memory_room.h"
 #include "common/split_name.h"
-#include "filling.h"
 #include "stock_input.h"
+#include "weights_load.h"
 
 namespace weightlift {
 namespace {
@@ -143,16 +143,16 @@ llama_model* load_parts(const std::vector<File>& parts, bool trusts_paths, llama
     supply = supply_from_cache(parts, trusts_paths, needs_weights);
   if (!supply) supply = supply_from_memfds(parts);
 
-  adapters::Filling filling(params);
-  filling.start(supply->reads, options.engine);
+  adapters::WeightsLoad weights(params);
+  weights.start(supply->reads, options.engine);
   // A page that isn't filled yet would read as zeros.
-  if (supply->place == Supply::Place::Memfds) filling.wait();
+  if (supply->place == Supply::Place::Memfds) weights.wait();
   const bool maps = choose_stock_mode(params, supply->place);
-  filling.watch(params, maps);
+  weights.watch(params, maps);
   std::unique_ptr<llama_model, decltype(&llama_model_free)> model(
       adapters::run_stock_loader(supply->inputs, params), llama_model_free);
-  filling.check();
-  Report report = filling.finish();
+  weights.check();
+  Report report = weights.finish();
   if (!model) throw Failure(explain_refusal(parts));
   if (options.report != nullptr) *options.report = std::move(report);
   return model.release();

@@ -11,13 +11,13 @@ namespace weightlift::adapters {
 
 // The load that brings a model's files to where llama.cpp will map them. It stands between llama.cpp and the
 // caller's progress callback, which may cancel it. Its calls may throw a Failure.
-class Filling {
+class WeightsLoad {
  public:
-  explicit Filling(const llama_model_params& params)
+  explicit WeightsLoad(const llama_model_params& params)
       : callback_(params.progress_callback), user_data_(params.progress_callback_user_data) {}
-  Filling(const Filling&) = delete;
-  Filling& operator=(const Filling&) = delete;
-  ~Filling() = default;
+  WeightsLoad(const WeightsLoad&) = delete;
+  WeightsLoad& operator=(const WeightsLoad&) = delete;
+  ~WeightsLoad() = default;
 
   // Does nothing for no reads.
   void start(const std::vector<Read>& reads, const Options& options);

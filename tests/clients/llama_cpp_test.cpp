@@ -24,7 +24,7 @@ class LlamaCpp : public ::testing::Test {
   }
 
   void SetUp() override {
-    const char* path = std::getenv("WEIGHTLIFT_GGUF");
+    const char* path = std::getenv("WEIGHTLIFT_GGUF");  // NOLINT(concurrency-mt-unsafe): none is set.
     ASSERT_NE(path, nullptr);
     path_ = path;
     params_.n_gpu_layers = 0;

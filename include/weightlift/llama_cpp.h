@@ -35,9 +35,9 @@ struct LlamaOptions {
   Report* report = nullptr;
 };
 
-/// In place of llama_model_load_from_file(), which it calls: so it takes any architecture and device, and the
-/// logits are the same. Free the model with llama_model_free(). `source` is a GGUF file, any part of a split
-/// one, a model's folder, or "fd:///N" to take that descriptor over, on failure too.
+/// In place of llama_model_load_from_file(), whose loader it runs: so it takes any architecture and device,
+/// and the logits are the same. Free the model with llama_model_free(). `source` is a GGUF file, any part of
+/// a split one, a model's folder, or "fd:///N" to take that descriptor over, on failure too.
 ///
 /// `params` are passed on, but `use_direct_io` is turned off once the weights are in memory, and `use_mmap`
 /// on for a memfd. If their progress callback returns false, the error is ErrorCode::Cancelled. When

@@ -110,6 +110,7 @@ Result<Target> Target::allocate(Into into, const Selection& selection) {
 
 std::vector<Read> Target::reads() {
   std::vector<Read> reads;
+  reads.reserve(selection_->ranges.size());
   for (const auto& [file, offset, place] : selection_->ranges) {
     reads.push_back({selection_->files[file], offset, place.length,
                      !mappings_.empty() ? Destination::in_mapping(mappings_[file], offset)

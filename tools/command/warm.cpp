@@ -63,13 +63,14 @@ struct Summary {
 };
 
 std::string as_json(const Summary& summary) {
-  using Json = nlohmann::ordered_json;
-  const auto or_null = [](std::optional<uint64_t> bytes) { return bytes ? Json(*bytes) : Json(nullptr); };
-  Json json{{"bytes", summary.report.bytes},
-            {"seconds", summary.seconds},
-            {"bytes_cached_before", or_null(summary.cached_before)},
-            {"bytes_cached", or_null(summary.cached_after)},
-            {"notes", Json::array()}};
+  const auto or_null = [](std::optional<uint64_t> bytes) {
+    return bytes ? nlohmann::ordered_json(*bytes) : nlohmann::ordered_json(nullptr);
+  };
+  nlohmann::ordered_json json{{"bytes", summary.report.bytes},
+                              {"seconds", summary.seconds},
+                              {"bytes_cached_before", or_null(summary.cached_before)},
+                              {"bytes_cached", or_null(summary.cached_after)},
+                              {"notes", nlohmann::ordered_json::array()}};
   for (const std::string& note : summary.report.fallbacks) json["notes"].push_back(printable(note));
   return json.dump(2) + "\n";
 }

@@ -176,7 +176,7 @@ std::optional<uint64_t> ask_mincore(const OpenFile& file, int fd, uint64_t begin
 // Estimates the cached pages from evenly spaced ones, and leaves the cache as it was.
 std::optional<uint64_t> ask_by_reading(const OpenFile& file, uint64_t begin, uint64_t end) {
   if (file.own.direct < 0 || file.own.buffered < 0) return std::nullopt;  // Readahead can't be turned off.
-  const uint64_t samples = 1 + std::min<uint64_t>((end - begin) >> 16U, 63);
+  const uint64_t samples = end - begin >= 4 << 20 ? 64 : end - begin >= 512 << 10 ? 8 : 1;
   const bool read_ahead = file.reads_ahead();
   file.set_readahead(false);
   NoWaitProbe probe(file, file.own.buffered);

@@ -8,6 +8,7 @@
 #include "file/cache_probe.h"
 #include "file/read_now.h"
 #include "memory/buffer_part.h"
+#include "schedule/cache_filling.h"
 #include "schedule/ledger.h"
 
 namespace weightlift::detail {
@@ -36,8 +37,7 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
       options.cache == Cache::Buffered)
     return {};
   if (options.observer != nullptr || options.tracer != nullptr) return {};
-  if (!options.wait_for.empty() || Access::dma_buf(destination) || Access::is_in_mapping(destination))
-    return {};
+  if (!options.wait_for.empty() || Access::dma_buf(destination) || concerns_a_mapping(destination)) return {};
   const Access::Place place = Access::place(destination);
   const auto& buffer = Access::part(destination);
   if (place.memory == nullptr || !fits(place.offset, size, place.size)) return {};

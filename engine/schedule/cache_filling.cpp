@@ -27,12 +27,16 @@ bool maps_its_bytes(const Read& read) {
 
 }  // namespace
 
+bool concerns_a_mapping(const Destination& destination) {
+  return Access::is_in_mapping(destination) || lies_in_a_mapping(destination);
+}
+
 Result<void> check_mapped_reads(const std::vector<Read>& reads, const LoadOptions& options,
                                 const Platform& platform) {
   for (size_t index = 0; index < reads.size(); ++index) {
     const Read& read = reads[index];
     // A write to a mapping would read the page that it replaces, and could meet SIGBUS.
-    if (!Access::is_in_mapping(read.destination) && !lies_in_a_mapping(read.destination)) continue;
+    if (!concerns_a_mapping(read.destination)) continue;
     if (options.observer != nullptr || options.cache == Cache::Direct) {
       return Error(ErrorCode::InvalidArgument,
                    "a mapping is the page cache itself: load it with no observer, and the auto cache policy");

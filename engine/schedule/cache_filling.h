@@ -9,6 +9,9 @@
 
 namespace weightlift::detail {
 
+// Whether a destination lies in a mapping, or claims to. A read into one must pass check_mapped_reads().
+bool concerns_a_mapping(const Destination& destination);
+
 // Refuses a read into a mapping that would write to it, or that these options or this
 // engine can't serve. The reads are known to fit their files and destinations.
 Result<void> check_mapped_reads(const std::vector<Read>& reads, const LoadOptions& options,

@@ -141,6 +141,9 @@ TEST_F(Mappings, RefuseReadsOfOtherBytesAndOptionsThatCannotApply) {
                            Read{file, 0, 10, Destination::in_mapping(mapping), {2, 20}}}) {
     EXPECT_TRUE(fails(engine_.submit({read}), ErrorCode::InvalidArgument, {"only the bytes that it maps"}));
   }
+  // A small blocking load may otherwise be read at once, on this thread.
+  EXPECT_TRUE(fails(engine_.load(must(file.slice(4096, 4096)), mapping), ErrorCode::InvalidArgument,
+                    {"only the bytes that it maps"}));
   FunctionObserver observer;
   EXPECT_TRUE(fails(engine_.map(file, {.observer = &observer}), ErrorCode::InvalidArgument, {"observer"}));
   EXPECT_TRUE(fails(engine_.map(file, {.cache = Cache::Direct}), ErrorCode::InvalidArgument));

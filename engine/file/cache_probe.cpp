@@ -144,18 +144,6 @@ class NoWaitProbe final : public CacheProbe {
   uint32_t to_skip_ = 0;
 };
 
-// cachestat is one call where mincore needs six. On overlayfs it sees nothing.
-std::optional<uint64_t> ask_cachestat([[maybe_unused]] const OpenFile& file, [[maybe_unused]] int fd,
-                                      [[maybe_unused]] uint64_t begin, [[maybe_unused]] uint64_t end) {
-#ifndef WEIGHTLIFT_ANDROID_POLICY
-  const std::array<uint64_t, 2> range{begin, end - begin};
-  std::array<uint64_t, 5> counts{};
-  if (!file.storage.is_overlay && syscall(kernel::kCachestat, fd, range.data(), counts.data(), 0) == 0)
-    return counts[0];
-#endif
-  return std::nullopt;
-}
-
 uint64_t pages_between(uint64_t begin, uint64_t end) {
   return (end - 1) / page_bytes() - begin / page_bytes() + 1;
 }
@@ -206,7 +194,13 @@ std::unique_ptr<CacheProbe> CacheProbe::open(const OpenFile& file, int fd, uint6
 
 std::optional<bool> is_all_cached(const OpenFile& file, uint64_t begin, uint64_t end) {
   const int fd = file.own.buffered;
-  if (const auto pages = ask_cachestat(file, fd, begin, end)) return *pages == pages_between(begin, end);
+#ifndef WEIGHTLIFT_ANDROID_POLICY
+  // cachestat is one call where mincore needs six. On overlayfs it sees nothing.
+  const std::array<uint64_t, 2> range{begin, end - begin};
+  std::array<uint64_t, 5> counts{};
+  if (!file.storage.is_overlay && syscall(kernel::kCachestat, fd, range.data(), counts.data(), 0) == 0)
+    return counts[0] == pages_between(begin, end);
+#endif
   MincoreProbe probe(fd, begin, end);
   if (probe.is_mapped() && !probe.is_cached(begin, end)) return false;
   return probe.is_mapped() && mincore_is_honest(file, fd) ? std::optional(true) : std::nullopt;

@@ -1,9 +1,10 @@
-#include <charconv>
+#include <optional>
 
 #include <weightlift/file.h>
 
 #include "base/access.h"
 #include "base/errors.h"
+#include "common/descriptor_uri.h"
 #include "file/blocking_read.h"
 #include "file/cache_probe.h"
 #include "file/open_file.h"
@@ -29,13 +30,10 @@ Error path_holds_nul() {
 
 // The N of "fd:///N", or -1. Strict, because a misread number would close someone else's descriptor.
 int parse_descriptor_uri(std::string_view uri) {
-  constexpr std::string_view kPrefix = "fd:///";
-  if (!uri.starts_with(kPrefix)) return -1;
-  const std::string_view digits = uri.substr(kPrefix.size());
-  if (digits.starts_with('-') || (digits.starts_with('0') && digits.size() > 1)) return -1;
-  int fd = -1;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), fd);
-  return error == std::errc() && end == digits.data() + digits.size() ? fd : -1;
+  const std::optional<int> fd = detail::number_in_descriptor_uri(uri);
+  if (!fd) return -1;
+  const std::string_view digits = uri.substr(detail::kDescriptorUriPrefix.size());
+  return digits.starts_with('-') || (digits.starts_with('0') && digits.size() > 1) ? -1 : *fd;
 }
 
 }  // namespace

@@ -11,8 +11,9 @@ import torch
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build/client-programs"
-sys.path.append(str(ROOT / "tools/examples/executorch"))
+sys.path += [str(ROOT / "tools/examples/executorch"), str(ROOT / "bench/scripts")]
 from export_model import export  # noqa: E402
+from rounds import make_cold  # noqa: E402
 
 
 def run(*arguments, runner=BUILD / "bin/executorch_runner", status=0, **options):
@@ -41,9 +42,8 @@ def exported(folder, backend, apart=False):
 
 def test_a_process_that_can_open_no_file_gives_the_stock_loaders_output(model):
     path, expected = model
+    make_cold(path)
     with path.open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         ours = run("--model_path", f"fd:///{file.fileno()}", pass_fds=[file.fileno()])
         assert file.read(8)[4:6] == b"ET", "the sender's own reads work again"
     assert [float(word) for word in ours.stdout.split()[2:10]] == pytest.approx(expected, abs=1e-5)
@@ -73,9 +73,7 @@ def test_weights_in_a_ptd_file(backend, tmp_path):
     stock = run(*paths, "--loader", "file").stdout
     assert [float(word) for word in stock.split()[2:10]] == pytest.approx(expected, abs=1e-5)
     for loader, route in ("weightlift", "bytes (?:in place|staged)"), ("weightlift-mapped", "bytes mapped"):
-        with data.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        make_cold(data)
         ours = run(*paths, "--loader", loader)
         assert ours.stdout == stock
         assert counted(ours, route) > 0.9 * data.stat().st_size

@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT / "bench/scripts"))
+from rounds import make_cold  # noqa: E402
+
 BUILD = ROOT / "build/client-programs"
 OURS = "weightlift", "weightlift-memfd"
 TOOLS = Path(sys.executable).parent
@@ -89,13 +92,6 @@ def experts(model):
     return path
 
 
-def make_cold(*paths):
-    for path in paths:
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def test_logits_equal_each_stock_modes(model):
     make_cold(model)
     copied, mapped = run(model, "--loader", "weightlift-memfd"), run(model)
@@ -124,7 +120,8 @@ def test_a_quantised_model_split_in_a_folder_or_from_a_descriptor(quantised, loa
         [TOOLS / "llama-gguf-split", "--split-max-tensors", "100", quantised, tmp_path / "m"]
     )
     for source in tmp_path / "m-00002-of-00003.gguf", tmp_path:
-        make_cold(*tmp_path.iterdir())
+        for part in tmp_path.iterdir():
+            make_cold(part)
         ours = run(source, "--loader", loader)
         assert ours.stdout == expected
         assert f": {sum(part.stat().st_size for part in tmp_path.iterdir())}\n" in ours.stderr

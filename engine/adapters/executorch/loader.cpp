@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cstdlib>
 #include <limits>
 #include <optional>
@@ -8,6 +7,7 @@
 
 #include <weightlift/executorch.h>
 
+#include "common/descriptor_uri.h"
 #include "common/failure.h"
 #include "common/memory_room.h"
 #include "mapped_file.h"
@@ -50,18 +50,12 @@ Result<void> check_alignment(size_t alignment) {
 
 // ExecuTorch's descriptor loader takes leading zeros and a minus sign, which File::adopt_uri() refuses.
 Result<File> adopt_as_executorch_does(const char* uri, const AdoptOptions& options) {
-  constexpr std::string_view kPrefix = "fd:///";
   const std::string_view text = uri == nullptr ? "" : uri;
-  if (text.starts_with(kPrefix)) {
-    int fd = -1;
-    const auto [rest, error] = std::from_chars(text.data() + kPrefix.size(), text.data() + text.size(), fd);
-    if (error == std::errc() && *rest == '\0') {
-      Result<File> file = File::adopt(UniqueFd(fd), options);
-      if (file || file.error().code() == ErrorCode::OutOfResources) return file;
-      return Error(ErrorCode::Io, file.error().message(), file.error().system_errno());
-    }
-  }
-  return File::adopt_uri(text, options);  // For its error.
+  const std::optional<int> fd = detail::number_in_descriptor_uri(text);
+  if (!fd) return File::adopt_uri(text, options);  // For its error.
+  Result<File> file = File::adopt(UniqueFd(*fd), options);
+  if (file || file.error().code() == ErrorCode::OutOfResources) return file;
+  return Error(ErrorCode::Io, file.error().message(), file.error().system_errno());
 }
 
 // Finding it out opens files, which may kill a process that has turned `reopen` off.

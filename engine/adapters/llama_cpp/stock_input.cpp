@@ -6,11 +6,10 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <cstdio>
 #include <memory>
-#include <string_view>
 
+#include "common/descriptor_uri.h"
 #include "common/failure.h"
 
 namespace weightlift::adapters {
@@ -19,14 +18,6 @@ namespace {
 // On FUSE this may empty the file's cache, as llama.cpp's own open() would.
 bool can_open(const std::string& path) {
   return static_cast<bool>(UniqueFd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)));
-}
-
-// The number in a name that File gives to a descriptor, or -1.
-int descriptor_named(std::string_view name) {
-  constexpr std::string_view kPrefix = "fd:///";
-  int fd = -1;
-  if (name.starts_with(kPrefix)) std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), fd);
-  return fd;
 }
 
 // A stream on a copy of a descriptor shares its position, so that is put back.
@@ -54,7 +45,7 @@ bool StockInput::is_on_fuse() const {
 }
 
 std::optional<StockInput> StockInput::of(const File& file, bool is_only_part, bool trusts_path) {
-  const int fd = descriptor_named(file.name());
+  const int fd = detail::number_in_descriptor_uri(file.name()).value_or(-1);
   if (fd < 0 && !trusts_path) return std::nullopt;
   struct stat status{};
   if ((fd >= 0 ? fstat(fd, &status) : stat(file.name(), &status)) != 0) return std::nullopt;

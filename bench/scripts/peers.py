@@ -18,30 +18,10 @@ import torch
 
 from llama_shaped import llama_shaped
 from peer_loaders import LOADERS
-from rounds import Figures, Race, make_cold, make_warm, reclaim_from_host
+from rounds import Figures, Race, make_cold, make_warm, reclaim_from_host, run_fio
 
 ROUNDS = 7
 PEERS = ["runai-model-streamer>=0.18", "fastsafetensors"]
-
-
-def drive_limit(model: Path, depth: int) -> Figures:
-    """fio, which keeps nothing. It is only a limit with huge pages."""
-    make_cold(model)
-    size = model.stat().st_size
-    options = "--name=limit --filename=/dev/stdin --readonly --rw=read --direct=1 --bs=1m --iomem_align=2m"
-    command = [
-        "fio",
-        *options.split(),
-        f"--size={size}",
-        "--ioengine=io_uring",
-        f"--iodepth={depth}",
-        "--output-format=json",
-    ]
-    with model.open("rb") as file:
-        output = subprocess.check_output(
-            command, stdin=file, env={**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-        )
-    return {"seconds": size / json.loads(output)["jobs"][0]["read"]["bw_bytes"]}
 
 
 class Worker:
@@ -83,7 +63,10 @@ def race(model: Path, is_cold: bool, workers: dict[str, Worker]) -> None:
 
     entrants = {name: partial(run, name) for name in workers}
     if is_cold:
-        entrants |= {f"fio at depth {depth}": partial(drive_limit, model, depth) for depth in (8, 32)}
+        entrants |= {
+            f"fio at depth {depth}": partial(run_fio, model, "--rw=read", "--bs=1m", f"--iodepth={depth}")
+            for depth in (8, 32)
+        }
     Race(entrants, ROUNDS).show(f"{model.parent.name}, {size / 1e6:.0f} MB, {'cold' if is_cold else 'warm'}")
 
 

@@ -1,10 +1,12 @@
 """Interleaved rounds of whole programs, by the method of the C++ suites."""
 
 import contextlib
+import json
 import mmap
 import os
 import random
 import statistics
+import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -30,6 +32,19 @@ def reclaim_from_host(size: int) -> None:
         with contextlib.suppress(OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)
         memory[:: mmap.PAGESIZE] = bytes(-(-len(memory) // mmap.PAGESIZE))
+
+
+def run_fio(path: Path, *options: str) -> Figures:
+    """Direct reads that keep nothing. They are only a limit with huge pages."""
+    make_cold(path)
+    common = "--name=limit --filename=/dev/stdin --readonly --direct=1 --iomem_align=2m --ioengine=io_uring"
+    command = ["fio", *common.split(), f"--size={path.stat().st_size}", *options, "--output-format=json"]
+    with path.open("rb") as file:
+        output = subprocess.check_output(
+            command, stdin=file, env={**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        )
+    read = json.loads(output)["jobs"][0]["read"]
+    return {"seconds": read["io_bytes"] / read["bw_bytes"]}
 
 
 class Race:
@@ -59,7 +74,7 @@ class Race:
         print(" " * 28 + "".join(f"{figure:>30}" for figure in figures))
         for name, runs in self.runs.items():
             cells = [
-                f"{self.median(name, each):.3f} ({self.over_ours(name, each):.2f}x)"
+                f"{self.median(name, each):.4f} ({self.over_ours(name, each):.2f}x)"
                 if each in runs[0]
                 else ""
                 for each in figures

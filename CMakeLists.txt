@@ -7,7 +7,7 @@ option(WEIGHTLIFT_ANDROID_POLICY "Make no call that kills an Android app (always
 option(WEIGHTLIFT_CHECKPOINT "Build the checkpoint library, if simdjson is found" ON)
 option(WEIGHTLIFT_SHA256 "Build the SHA-256 observer, if OpenSSL is found" ON)
 option(WEIGHTLIFT_OPENCL "Build the OpenCL sink, if its headers are found" ON)
-option(WEIGHTLIFT_CUDA "Build the CUDA sink, if the toolkit is found" ON)
+option(WEIGHTLIFT_CUDA "Build the CUDA sink, which needs no toolkit" ON)
 option(WEIGHTLIFT_EXECUTORCH "Build the ExecuTorch loader, if ExecuTorch is found" ON)
 option(WEIGHTLIFT_LLAMA_CPP "Build the llama.cpp loader, if llama.cpp is found" ON)
 set(WEIGHTLIFT_LLAMA_CPP_PREFIX "" CACHE PATH "Where llama.cpp is installed, if CMake wouldn't look there")

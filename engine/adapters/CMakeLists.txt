@@ -1,9 +1,5 @@
-# A sink needs only the device's headers to build: it finds the library at run time.
+# A sink finds the device's library at run time. `include_dir` has the device's headers, if it needs any to build.
 function(weightlift_add_sink name title include_dir)
-  if(NOT include_dir)
-    message(STATUS "weightlift: building without the ${title} sink, since its headers weren't found")
-    return()
-  endif()
   add_library(weightlift_${name}_headers INTERFACE)
   target_include_directories(weightlift_${name}_headers SYSTEM INTERFACE ${include_dir})
   target_compile_definitions(weightlift_${name}_headers INTERFACE ${ARGN})
@@ -36,12 +32,15 @@ endif()
 
 if(WEIGHTLIFT_OPENCL)
   find_path(WEIGHTLIFT_OPENCL_INCLUDE_DIR CL/cl.h)
-  weightlift_add_sink(opencl OpenCL "${WEIGHTLIFT_OPENCL_INCLUDE_DIR}" CL_TARGET_OPENCL_VERSION=120)
+  if(WEIGHTLIFT_OPENCL_INCLUDE_DIR)
+    weightlift_add_sink(opencl OpenCL "${WEIGHTLIFT_OPENCL_INCLUDE_DIR}" CL_TARGET_OPENCL_VERSION=120)
+  else()
+    message(STATUS "weightlift: building without the OpenCL sink, since its headers weren't found")
+  endif()
 endif()
 
-if(WEIGHTLIFT_CUDA)
-  find_package(CUDAToolkit QUIET)
-  weightlift_add_sink(cuda CUDA "${CUDAToolkit_INCLUDE_DIRS}")
+if(WEIGHTLIFT_CUDA AND NOT ANDROID)
+  weightlift_add_sink(cuda CUDA "")
 endif()
 
 if(WEIGHTLIFT_EXECUTORCH)

@@ -33,9 +33,7 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
                                           const LoadOptions& options, const Limits& limits) {
   const Time start = std::chrono::steady_clock::now();
   const uint64_t size = file.size();
-  if (size == 0 || size > std::min<uint64_t>(kLargestSmallRead, limits.chunk_bytes) ||
-      options.cache == Cache::Buffered)
-    return {};
+  if (size == 0 || size > std::min<uint64_t>(kLargestSmallRead, limits.chunk_bytes)) return {};
   if (options.observer != nullptr || options.tracer != nullptr) return {};
   if (!options.wait_for.empty() || Access::dma_buf(destination) || concerns_a_mapping(destination)) return {};
   const Access::Place place = Access::place(destination);
@@ -45,14 +43,22 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
 
   // A file with no direct I/O goes to the scheduler too, which reports that. So does a parked one.
   const OpenFile& open = *Access::open_file(file);
-  if (open.own.direct < 0 || open.is_parked()) return {};
+  const bool must_buffer = options.cache == Cache::Buffered;
+  if ((must_buffer ? open.own.buffered : open.own.direct) < 0 || open.is_parked()) return {};
   const uint64_t base = Access::base(file);
   const std::span into(place.memory + place.offset, static_cast<size_t>(size));
+  // A buffered read is the same call whatever is cached, so it needn't ask unless it might disturb the
+  // device.
+  const bool buffers_blindly =
+      must_buffer && open.storage.seeks == Seeks::Cheap && may_bypass_device(options, limits);
   const std::optional<bool> cached =
-      options.cache != Cache::Direct ? is_all_cached(open, base, base + size) : false;
-  if (!cached || (!*cached && options.cache == Cache::Keep)) return {};
+      options.cache != Cache::Direct && !buffers_blindly ? is_all_cached(open, base, base + size) : false;
+  if (!cached) return {};
+  const bool buffers = *cached || buffers_blindly;
+  if (!buffers && (must_buffer || options.cache == Cache::Keep)) return {};
+  if (buffers_blindly && !open.reads_ahead()) open.set_readahead(true);
   const bool complete =
-      *cached
+      buffers
           ? pread(open.own.buffered, into.data(), into.size(), static_cast<off_t>(base)) == std::ssize(into)
           : open.suits_direct_reads() && may_bypass_device(options, limits) &&
                 Access::hint(destination) != MemoryHint::Unpinnable &&
@@ -61,7 +67,7 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
 
   Report report;
   report.bytes = report.bytes_read = report.largest_request_bytes = size;
-  (*cached ? report.bytes_buffered : report.bytes_in_place) = size;
+  (buffers ? report.bytes_buffered : report.bytes_in_place) = size;
   report.requests = 1;
   report.queue = Queue::Pool;
   report.storage = open.storage.name;

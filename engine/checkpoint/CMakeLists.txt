@@ -13,7 +13,7 @@ weightlift_add_library(checkpoint
     locate/index.cpp locate/model.cpp locate/shards.cpp locate/subfolders.cpp locate/survey.cpp locate/text_file.cpp
     formats/format.cpp formats/gguf.cpp formats/header.cpp formats/impostor.cpp formats/json.cpp formats/prefix.cpp
     formats/room.cpp formats/safetensors.cpp
-    refusal.cpp contents.cpp checkpoint.cpp mapped_parts.cpp part.cpp tensor_load.cpp tensor_stream.cpp
+    refusal.cpp contents.cpp checkpoint.cpp part.cpp tensor_load.cpp tensor_stream.cpp
   HEADERS checkpoint.h tensor.h tensor_load.h
   PUBLIC_USES core
   LINKS simdjson::simdjson

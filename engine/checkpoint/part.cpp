@@ -2,20 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
-#include <tuple>
 
 #include "checkpoint/formats/format.h"
 #include "checkpoint/refusal.h"
 
 namespace weightlift::detail::checkpoint {
 namespace {
-
-// Lining a tensor up with its file wastes up to a block, so it is done only if the padding is at most a
-// sixteenth of the tensor. The 64 bytes more let even the smallest tensor follow its neighbour in the file.
-uint64_t padding_allowed(const Part& part) {
-  return 64 + std::min<uint64_t>(part.bytes / 16, part.file->alignment());
-}
 
 // Narrows the part's shape, and returns where each dimension starts.
 std::vector<uint64_t> apply_slices(Part& part, const std::vector<Slice>& slices) {
@@ -84,14 +76,14 @@ Part Part::from(const Checkpoint& checkpoint, const TensorRequest& request, uint
            checkpoint.shards().front().name(), quote(request.name));
   }
   const Dtype* dtype = format_of(checkpoint.format()).find_dtype(tensor->dtype);
-  Part part{.tensor = tensor,
-            .file = &checkpoint.shards()[tensor->shard],
-            .shape = tensor->shape,
-            .bytes = tensor->bytes,
-            .alignment = std::max<uint64_t>(alignment, dtype != nullptr ? dtype->alignment() : 8),
-            .offset = tensor->offset,
-            .run_bytes = tensor->bytes,
-            .needs_memory = !request.destination};
+  Part part{{.file = &checkpoint.shards()[tensor->shard],
+             .offset = tensor->offset,
+             .run_bytes = tensor->bytes,
+             .bytes = tensor->bytes,
+             .alignment = std::max<uint64_t>(alignment, dtype != nullptr ? dtype->alignment() : 8),
+             .needs_memory = !request.destination},
+            tensor,
+            tensor->shape};
   if (request.slices.empty()) return part;
   const std::vector<uint64_t> starts = apply_slices(part, request.slices);
   if (part.shape == tensor->shape) return part;
@@ -107,13 +99,6 @@ Part Part::from(const Checkpoint& checkpoint, const TensorRequest& request, uint
   return part;
 }
 
-Read Part::read_into(const Destination& destination) const {
-  if (steps.empty()) return {*file, offset, run_bytes, destination};
-  return {*file, offset, run_bytes, destination, steps.front(), {steps.begin() + 1, steps.end()}};
-}
-
-uint64_t Part::most_room() const { return bytes + std::max(alignment, padding_allowed(*this)); }
-
 std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorRequest> requests,
                            const TensorOptions& options) {
   if (options.alignment != 0 && !std::has_single_bit(options.alignment)) {
@@ -128,33 +113,6 @@ std::vector<Part> parts_of(const Checkpoint& checkpoint, std::span<const TensorR
   for (const TensorRequest& request : requests)
     parts.push_back(Part::from(checkpoint, request, options.alignment));
   return parts;
-}
-
-std::vector<size_t> in_file_order(const std::vector<Part>& parts) {
-  std::vector<size_t> order(parts.size());
-  std::iota(order.begin(), order.end(), size_t{0});
-  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return std::tie(parts[a].tensor->shard, parts[a].offset, a) <
-           std::tie(parts[b].tensor->shard, parts[b].offset, b);
-  });
-  return order;
-}
-
-TensorLayout lay_out_parts(const std::vector<Part>& parts) {
-  Layout layout;
-  std::vector<Extent> extents(parts.size());
-  for (const size_t index : in_file_order(parts)) {
-    const Part& part = parts[index];
-    if (!part.needs_memory) continue;
-    Layout lined_up = layout;
-    extents[index] = or_throw(lined_up.append(part.bytes, part.alignment, *part.file, part.offset));
-    if (extents[index].offset - layout.size() <= padding_allowed(part)) {
-      layout = lined_up;
-    } else {
-      extents[index] = or_throw(layout.append(part.bytes, part.alignment));
-    }
-  }
-  return {std::move(extents), layout.size(), layout.alignment()};
 }
 
 }  // namespace weightlift::detail::checkpoint

@@ -3,7 +3,6 @@
 
 #include <weightlift/checkpoint.h>
 
-#include "checkpoint/mapped_parts.h"
 #include "checkpoint/part.h"
 #include "checkpoint/refusal.h"
 
@@ -50,8 +49,7 @@ Fence TensorLoad::fence() const noexcept { return state_->load->fence(); }
 Result<TensorLayout> Checkpoint::lay_out(const std::vector<TensorRequest>& requests,
                                          uint64_t alignment) const noexcept {
   return result_of([&] {
-    return detail::checkpoint::lay_out_parts(
-        detail::checkpoint::parts_of(*this, requests, {.alignment = alignment}));
+    return detail::lay_out_parts(detail::checkpoint::parts_of(*this, requests, {.alignment = alignment}));
   });
 }
 
@@ -59,11 +57,7 @@ Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRe
                                       const TensorOptions& options) const noexcept {
   return result_of([&] {
     std::vector<detail::checkpoint::Part> parts = detail::checkpoint::parts_of(*this, requests, options);
-    std::vector<Buffer> mapped =
-        options.mapped ? detail::checkpoint::map_parts(parts) : std::vector<Buffer>(parts.size());
-    const TensorLayout layout = detail::checkpoint::lay_out_parts(parts);
-    std::vector<Buffer> buffers =
-        or_throw(or_throw(Buffer::allocate(layout.size, layout.alignment)).split(layout.extents));
+    std::vector<Buffer> buffers = detail::place_parts(parts, options.mapped);
 
     auto state = std::make_unique<detail::checkpoint::LoadState>();
     state->tensors.reserve(parts.size());
@@ -71,13 +65,9 @@ Result<TensorLoad> Checkpoint::submit(Engine& engine, const std::vector<TensorRe
     reads.reserve(parts.size());
     for (size_t i = 0; i < parts.size(); ++i) {
       const std::optional<Destination>& given = requests[i].destination;
-      const bool is_mapped = mapped[i].size() > 0;
-      if (is_mapped) buffers[i] = std::move(mapped[i]);
-      reads.push_back(parts[i].read_into(given       ? *given
-                                         : is_mapped ? Destination::in_mapping(buffers[i])
-                                                     : Destination(buffers[i])));
+      reads.push_back(parts[i].read_into(given ? *given : parts[i].within(buffers[i])));
       state->tensors.push_back({i, parts[i].tensor->name, parts[i].tensor->dtype, std::move(parts[i].shape),
-                                given ? Buffer() : std::move(buffers[i])});
+                                std::move(buffers[i])});
     }
     state->load = or_throw(engine.submit(reads, options.load));
 

@@ -45,7 +45,6 @@ class DynamicLibrary {
 
 }  // namespace weightlift::detail
 
-// Declares a member for a function. The name is expanded first, since CUDA's macros add a version to it.
-#define WEIGHTLIFT_IMPORT(name) WEIGHTLIFT_IMPORT_EXPANDED(name)
+// Declares a member for a function that a header declares.
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define WEIGHTLIFT_IMPORT_EXPANDED(name) decltype(&::name) name = find<decltype(&::name)>(#name)
+#define WEIGHTLIFT_IMPORT(name) decltype(&::name) name = find<decltype(&::name)>(#name)

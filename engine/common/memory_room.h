@@ -42,8 +42,9 @@ struct CgroupMemory {
 }
 
 // Of this process's cgroup and its ancestors, v1 or v2, the one with the least room. Empty if none shows a
-// limit.
-[[gnu::cold]] inline std::optional<CgroupMemory> tightest_cgroup() {
+// limit. `MemoryOf` measures one cgroup.
+template <auto MemoryOf = memory_of_cgroup>
+[[gnu::cold]] std::optional<CgroupMemory> tightest_cgroup() {
   std::optional<CgroupMemory> tightest;
   Lines memberships("/proc/self/cgroup");
   for (std::string_view line; !(line = memberships.next()).empty();) {
@@ -51,8 +52,8 @@ struct CgroupMemory {
     if (!is_v2 && line.find(":memory:/") == std::string_view::npos) continue;
     // A container may see its own cgroup as the root, and then the other folders aren't there.
     for (std::string_view group = line.substr(line.find('/'));; group = group.substr(0, group.rfind('/'))) {
-      const std::optional<CgroupMemory> found = memory_of_cgroup(
-          std::string(is_v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory").append(group), is_v2);
+      const std::optional<CgroupMemory> found =
+          MemoryOf(std::string(is_v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory").append(group), is_v2);
       if (found && (!tightest || found->room < tightest->room)) tightest = found;
       if (group.size() <= 1) break;
     }

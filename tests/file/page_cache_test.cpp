@@ -182,6 +182,15 @@ TEST_P(PageCache, ASmallLoadIsDirectWhenColdAndCopiedWhenCached) {
   EXPECT_TRUE(fails(make_engine().load(start, memory.destination()), ErrorCode::Truncated));
 }
 
+TEST_P(PageCache, ASmallBufferedLoadIsOneReadOnTheCallersThread) {
+  Guarded memory(65536);
+  const Report report = must(make_engine().load(must(scratch_.open().slice(7, 65536)), memory.destination(),
+                                                {.cache = Cache::Buffered}));
+  EXPECT_TRUE(memory.holds(scratch_.content().subspan(7, 65536)));
+  EXPECT_EQ(report.bytes_buffered, 65536U);
+  EXPECT_EQ(report.why_way == "it is one read", GetParam() != Queue::Uring);
+}
+
 TEST_P(PageCache, WhereNothingCanBeAskedItIsReadDirectly) {
   if (!seccomp_is_available()) GTEST_SKIP() << "this kernel has no seccomp filters";
   cache(0, kSize);

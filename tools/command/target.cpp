@@ -11,7 +11,7 @@
 #include <fmt/format.h>
 
 #include "common/failure.h"
-#include "common/memory_room.h"
+#include "common/memory_check.h"
 #include "size.h"
 #include "text.h"
 
@@ -29,38 +29,18 @@ Result<void> sync_for_reading(int dma_buf, uint64_t edge) {
   return {};
 }
 
-bool fits_in(uint64_t room, uint64_t size) {
-  constexpr uint64_t kStagingAndThreads = 48 << 20;
-  const uint64_t page_tables = size / 512;
-  return size <= room && page_tables + std::min(size, kStagingAndThreads) <= room - size;
-}
-
-// ZFS gives its cache back on demand, but the kernel doesn't count that as available.
-uint64_t bytes_in_zfs_cache() {
-  detail::Lines statistics("/proc/spl/kstat/zfs/arcstats");
-  for (std::string_view line; !(line = statistics.next()).empty();) {
-    if (line.starts_with("size ")) return std::strtoull(&line[line.rfind(' ')], nullptr, 10);
-  }
-  return 0;
-}
-
-// The kernel lets an allocation succeed that it can't back, and kills the process that then fills it.
 Result<void> check_machine(uint64_t size) {
-  const std::optional<uint64_t> available = detail::machine_memory_room();
-  if (!available) return {};
-  const uint64_t swap = detail::number_in("/proc/meminfo", "SwapFree:").value_or(0) << 10U;
-  const uint64_t room = *available + swap + bytes_in_zfs_cache();
-  if (fits_in(room, size)) return {};
+  const std::optional<uint64_t> room = detail::machine_too_small_for(size);
+  if (!room) return {};
   return Error(ErrorCode::OutOfResources,
                fmt::format("there isn't the memory to load {}, since this machine has {} free: free some, or "
                            "load a smaller part",
-                           format_size(size), format_size(room)));
+                           format_size(size), format_size(*room)));
 }
 
-// So does a cgroup.
 Result<void> check_cgroup(uint64_t size) {
-  const std::optional<detail::CgroupMemory> cgroup = detail::tightest_cgroup();
-  if (!cgroup || fits_in(cgroup->room, size)) return {};
+  const std::optional<detail::CgroupMemory> cgroup = detail::cgroup_too_small_for(size);
+  if (!cgroup) return {};
   return Error(
       ErrorCode::OutOfResources,
       fmt::format("there isn't the memory to load {}, since this cgroup has {} left of its limit of {}: "

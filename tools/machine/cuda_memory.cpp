@@ -12,15 +12,17 @@
 namespace weightlift::machine {
 namespace {
 
+namespace cuda = detail::cuda;
+
 struct WholeCudaDriver : detail::CudaDriver {
-  WEIGHTLIFT_IMPORT(cuDeviceGet);
-  WEIGHTLIFT_IMPORT(cuDeviceGetName);
-  WEIGHTLIFT_IMPORT(cuDevicePrimaryCtxRetain);
-  WEIGHTLIFT_IMPORT(cuDevicePrimaryCtxRelease);
-  WEIGHTLIFT_IMPORT(cuCtxSetCurrent);
-  WEIGHTLIFT_IMPORT(cuMemAlloc);
-  WEIGHTLIFT_IMPORT(cuMemFree);
-  WEIGHTLIFT_IMPORT(cuMemcpyDtoH);
+  cuda::Call<int*, int> device_at = find<decltype(device_at)>("cuDeviceGet");
+  cuda::Call<char*, int, int> device_name = find<decltype(device_name)>("cuDeviceGetName");
+  cuda::Call<cuda::Context*, int> retain_context = find<decltype(retain_context)>("cuDevicePrimaryCtxRetain");
+  cuda::Call<int> release_context = find<decltype(release_context)>("cuDevicePrimaryCtxRelease_v2");
+  cuda::Call<cuda::Context> set_context = find<decltype(set_context)>("cuCtxSetCurrent");
+  cuda::Call<cuda::Address*, size_t> allocate = find<decltype(allocate)>("cuMemAlloc_v2");
+  cuda::Call<cuda::Address> free = find<decltype(free)>("cuMemFree_v2");
+  cuda::Call<void*, cuda::Address, size_t> copy_to_host = find<decltype(copy_to_host)>("cuMemcpyDtoH_v2");
 };
 
 // For the thread that made it.
@@ -28,46 +30,46 @@ class CudaMemory final : public DeviceMemory {
  public:
   explicit CudaMemory(uint64_t size) {
     detail::or_throw(cuda_.start());
-    detail::or_throw(cuda_.check(cuda_.cuDeviceGet(&device_, 0), "find a GPU"));
-    CUcontext context = nullptr;
-    detail::or_throw(cuda_.check(cuda_.cuDevicePrimaryCtxRetain(&context, device_), "open the GPU"));
-    context_.reset(context, [this](CUcontext) { cuda_.cuDevicePrimaryCtxRelease(device_); });
-    detail::or_throw(cuda_.check(cuda_.cuCtxSetCurrent(context), "open the GPU"));
+    detail::or_throw(cuda_.check(cuda_.device_at(&device_, 0), "find a GPU"));
+    cuda::Context context = nullptr;
+    detail::or_throw(cuda_.check(cuda_.retain_context(&context, device_), "open the GPU"));
+    context_.reset(context, [this](cuda::Context) { cuda_.release_context(device_); });
+    detail::or_throw(cuda_.check(cuda_.set_context(context), "open the GPU"));
     detail::or_throw(
-        cuda_.check(cuda_.cuMemAlloc(&address_, std::max<size_t>(size, 1)), "allocate on the GPU"));
+        cuda_.check(cuda_.allocate(&address_, std::max<size_t>(size, 1)), "allocate on the GPU"));
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    memory_.reset(reinterpret_cast<void*>(address_), [this](void*) { cuda_.cuMemFree(address_); });
+    memory_.reset(reinterpret_cast<void*>(address_), [this](void*) { cuda_.free(address_); });
     sink_ = detail::or_throw(make_cuda_sink(memory_.get(), size));
   }
 
   std::string device_name() const override {
     std::array<char, 256> name{};
-    cuda_.cuDeviceGetName(name.data(), name.size() - 1, device_);
+    cuda_.device_name(name.data(), name.size() - 1, device_);
     return name.data();
   }
 
   Sink& sink() override { return *sink_; }
 
   void write(std::span<const std::byte> bytes) override {
-    detail::or_throw(cuda_.check(cuda_.cuMemcpyHtoDAsync(address_, bytes.data(), bytes.size(), nullptr),
-                                 "copy to the GPU"));
-    detail::or_throw(cuda_.check(cuda_.cuStreamSynchronize(nullptr), "copy to the GPU"));
+    detail::or_throw(
+        cuda_.check(cuda_.copy_to_device(address_, bytes.data(), bytes.size(), nullptr), "copy to the GPU"));
+    detail::or_throw(cuda_.check(cuda_.wait_for_stream(nullptr), "copy to the GPU"));
   }
 
   void read(uint64_t offset, std::span<std::byte> into) override {
     detail::or_throw(
-        cuda_.check(cuda_.cuMemcpyDtoH(into.data(), address_ + offset, into.size()), "copy from the GPU"));
+        cuda_.check(cuda_.copy_to_host(into.data(), address_ + offset, into.size()), "copy from the GPU"));
   }
 
   std::shared_ptr<void> pin(std::span<std::byte> memory) override {
-    detail::or_throw(cuda_.check(cuda_.cuMemHostRegister(memory.data(), memory.size(), 0), "pin memory"));
-    return {memory.data(), cuda_.cuMemHostUnregister};
+    detail::or_throw(cuda_.check(cuda_.pin(memory.data(), memory.size(), 0), "pin memory"));
+    return {memory.data(), cuda_.unpin};
   }
 
  private:
   WholeCudaDriver cuda_;
-  CUdevice device_ = 0;
-  CUdeviceptr address_ = 0;
+  int device_ = 0;
+  cuda::Address address_ = 0;
   std::shared_ptr<void> context_;
   std::shared_ptr<void> memory_;
   std::unique_ptr<Sink> sink_;
@@ -82,8 +84,8 @@ std::unique_ptr<DeviceMemory> allocate_cuda(uint64_t size) { return std::make_un
 namespace weightlift::machine {
 
 std::unique_ptr<DeviceMemory> allocate_cuda(uint64_t /*size*/) {
-  throw detail::Failure({ErrorCode::Unsupported,
-                         "this build has no CUDA sink: build again where the CUDA toolkit is installed"});
+  throw detail::Failure(
+      {ErrorCode::Unsupported, "this build has no CUDA sink: build again with WEIGHTLIFT_CUDA on"});
 }
 
 }  // namespace weightlift::machine

@@ -1,46 +1,64 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <atomic>
+#include <map>
+#include <mutex>
 #include <span>
+#include <utility>
 
 #include <weightlift/buffer.h>
 #include <weightlift/cuda.h>
 
 #include "adapters/completions.h"
 #include "common/cuda_driver.h"
+#include "common/reusable_cuda_sink.h"
 
 namespace weightlift {
 namespace {
 
-class CudaSink final : public Sink {
+namespace cuda = detail::cuda;
+
+class CudaSink final : public detail::ReusableCudaSink {
  public:
-  explicit CudaSink(CUstream stream) : stream_(stream != nullptr ? stream : CU_STREAM_LEGACY) {}
+  explicit CudaSink(cuda::Stream stream)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      : stream_(stream != nullptr ? stream : reinterpret_cast<cuda::Stream>(cuda::kLegacyStream)) {}
   CudaSink(const CudaSink&) = delete;
   CudaSink& operator=(const CudaSink&) = delete;
   ~CudaSink() override { unpin(); }
 
-  Result<void> attach(std::span<const CudaRange> ranges) {
-    if (stream_ == CU_STREAM_PER_THREAD) {
+  Result<void> start() const {
+    if (reinterpret_cast<uintptr_t>(stream_) == cuda::kPerThreadStream) {
       return Error(ErrorCode::InvalidArgument,
                    "cudaStreamPerThread would mean another stream on the engine's threads: create a stream");
     }
-    if (auto started = cuda_.start(); !started) return started;
-    for (const auto [memory, size] : ranges) {
-      if (size == 0) continue;
-      ranges_.push_back({size_, reinterpret_cast<CUdeviceptr>(memory), size});
-      if (auto checked = check_memory(ranges_.back()); !checked) return checked;
-      size_ += size;
-    }
-    // A default stream is whichever context's is current. Memory from a pool has no context.
-    if (stream_ == CU_STREAM_LEGACY && !ranges_.empty())
-      ask(ranges_.front(), CU_POINTER_ATTRIBUTE_CONTEXT, context_);
-    if (context_ == nullptr && cuda_.cuStreamGetCtx(stream_, &context_) != CUDA_SUCCESS) {
-      return Error(ErrorCode::InvalidArgument,
-                   "the CUDA stream has no context: create a stream, or set the device first");
-    }
-    return {};
+    return cuda_.start();
   }
 
-  uint64_t size() const noexcept override { return size_; }
+  Result<uint64_t> attach(std::span<const CudaRange> ranges) noexcept override {
+    return detail::result_of([&] {
+      const std::lock_guard lock(ranges_mutex_);
+      Ranges added;
+      uint64_t end = size_.load();
+      for (const auto [memory, size] : ranges) {
+        if (size == 0) continue;
+        const Range range{reinterpret_cast<cuda::Address>(memory), size};
+        detail::or_throw(check_memory(range));
+        added.emplace(std::exchange(end, end + size), range);
+      }
+      if (context_ == nullptr) detail::or_throw(find_context(added));
+      ranges_.merge(added);
+      return size_.exchange(end);
+    });
+  }
+
+  void detach(uint64_t offset, uint64_t size) noexcept override {
+    const std::lock_guard lock(ranges_mutex_);
+    ranges_.erase(ranges_.lower_bound(offset), ranges_.lower_bound(offset + size));
+  }
+
+  uint64_t size() const noexcept override { return size_.load(); }
 
   Staging lend(size_t wanted) noexcept override {
     if (lent_.exchange(true)) return {};
@@ -52,9 +70,9 @@ class CudaSink final : public Sink {
   void take_back(Staging /*lent*/) noexcept override { lent_.store(false); }
 
   void write(Chunk chunk, Done done) noexcept override {
-    CUevent event = nullptr;
-    const CUresult status = in_context([&] { return start_copy(chunk, event); });
-    if (status != CUDA_SUCCESS) return done(cuda_.check(status, kCopy));
+    cuda::Event event = nullptr;
+    const cuda::Status status = in_context([&] { return start_copy(chunk, event); });
+    if (status != cuda::kSuccess) return done(cuda_.check(status, kCopy));
     completions_.after(event, done);
   }
 
@@ -62,27 +80,43 @@ class CudaSink final : public Sink {
   static constexpr const char* kCopy = "copy to the GPU";
 
   struct Range {
-    uint64_t offset;  // In the sink.
-    CUdeviceptr address;
+    cuda::Address address;
     size_t size;
   };
+  using Ranges = std::map<uint64_t, Range>;  // By their offsets in the sink. None is empty.
+
+  Result<void> find_context(const Ranges& ranges) {
+    // A default stream is whichever context's is current. Memory from a pool has no context.
+    if (reinterpret_cast<uintptr_t>(stream_) == cuda::kLegacyStream && !ranges.empty())
+      ask(ranges.begin()->second, cuda::Attribute::Owner, context_);
+    if (context_ != nullptr || cuda_.stream_context(stream_, &context_) == cuda::kSuccess) return {};
+    return Error(ErrorCode::InvalidArgument,
+                 "the CUDA stream has no context: create a stream, or set the device first");
+  }
+
+  // What is left of the range that holds `offset`, from there on.
+  Range range_from(uint64_t offset) const {
+    const std::lock_guard lock(ranges_mutex_);
+    const auto& [start, range] = *std::prev(ranges_.upper_bound(offset));
+    const auto within = static_cast<size_t>(offset - start);
+    return {range.address + within, range.size - within};
+  }
 
   template <typename T>
-  bool ask(const Range& range, CUpointer_attribute attribute, T& answer) const {
-    return cuda_.cuPointerGetAttribute(static_cast<void*>(&answer), attribute, range.address) == CUDA_SUCCESS;
+  bool ask(const Range& range, cuda::Attribute attribute, T& answer) const {
+    return cuda_.pointer_attribute(static_cast<void*>(&answer), attribute, range.address) == cuda::kSuccess;
   }
 
   Result<void> check_memory(const Range& range) const {
     unsigned type = 0;
-    if (!ask(range, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, type) || type != CU_MEMORYTYPE_DEVICE) {
+    if (!ask(range, cuda::Attribute::MemoryType, type) || type != cuda::kDeviceMemory) {
       return Error(
           ErrorCode::InvalidArgument,
           "the pointer is not to a GPU's memory: give one from cudaMalloc, or use it as a Destination");
     }
-    CUdeviceptr start = 0;
+    cuda::Address start = 0;
     size_t allocated = 0;
-    if (ask(range, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, start) &&
-        ask(range, CU_POINTER_ATTRIBUTE_RANGE_SIZE, allocated) &&
+    if (ask(range, cuda::Attribute::RangeStart, start) && ask(range, cuda::Attribute::RangeSize, allocated) &&
         range.size > start + allocated - range.address) {
       return detail::make_error(
           ErrorCode::OutOfRange, 0,
@@ -94,14 +128,14 @@ class CudaSink final : public Sink {
 
   // Unless it relaxes, a thread may not wait while any other is capturing a graph.
   template <typename Body>
-  CUresult in_context(const Body& body) const {
-    if (const CUresult status = cuda_.cuCtxPushCurrent(context_)) return status;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
-    const CUresult status = body();
-    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
-    CUcontext popped = nullptr;
-    cuda_.cuCtxPopCurrent(&popped);
+  cuda::Status in_context(const Body& body) const {
+    if (const cuda::Status status = cuda_.push_context(context_)) return status;
+    unsigned mode = cuda::kRelaxedCapture;
+    cuda_.exchange_capture_mode(&mode);
+    const cuda::Status status = body();
+    cuda_.exchange_capture_mode(&mode);
+    cuda::Context popped = nullptr;
+    cuda_.pop_context(&popped);
     return status;
   }
 
@@ -109,81 +143,89 @@ class CudaSink final : public Sink {
   void pin(size_t size) {
     unpin();
     Result<Buffer> buffer = Buffer::allocate(size);
-    if (buffer &&
-        in_context([&] { return cuda_.cuMemHostRegister(buffer->data(), size, 0); }) == CUDA_SUCCESS) {
+    if (buffer && in_context([&] { return cuda_.pin(buffer->data(), size, 0); }) == cuda::kSuccess) {
       pinned_ = std::move(*buffer);
+      // After a fork, some kernels would give this process new pages to write, while the GPU reads the old.
+      // Less than a huge page comes from the heap, which a child needs.
+      if (size >= 2 << 20) madvise(pinned_.data(), size, MADV_DONTFORK);
     }
   }
 
   void unpin() {
-    if (pinned_.size() > 0) in_context([&] { return cuda_.cuMemHostUnregister(pinned_.data()); });
+    if (pinned_.size() > 0) in_context([&] { return cuda_.unpin(pinned_.data()); });
     pinned_ = {};
   }
 
-  CUresult enqueue(Chunk chunk) const {
-    auto range = std::upper_bound(ranges_.begin(), ranges_.end(), chunk.offset,
-                                  [](uint64_t offset, const Range& later) { return offset < later.offset; }) -
-                 1;
-    for (size_t done = 0; done < chunk.size; ++range) {
-      const auto within = static_cast<size_t>(chunk.offset + done - range->offset);
-      const size_t size = std::min(chunk.size - done, range->size - within);
-      if (const CUresult status =
-              cuda_.cuMemcpyHtoDAsync(range->address + within, chunk.data + done, size, stream_))
+  cuda::Status enqueue(Chunk chunk) const {
+    for (size_t done = 0; done < chunk.size;) {
+      const Range range = range_from(chunk.offset + done);
+      const size_t size = std::min(chunk.size - done, range.size);
+      if (const cuda::Status status = cuda_.copy_to_device(range.address, chunk.data + done, size, stream_))
         return status;
       done += size;
     }
-    return CUDA_SUCCESS;
+    return cuda::kSuccess;
   }
 
   // On failure there is no event, and no copy is under way.
-  CUresult start_copy(Chunk chunk, CUevent& event) const {
-    if (const CUresult status = cuda_.cuEventCreate(&event, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING))
+  cuda::Status start_copy(Chunk chunk, cuda::Event& event) const {
+    if (const cuda::Status status = cuda_.create_event(&event, cuda::kEventBlocks | cuda::kEventHasNoTime))
       return status;
-    CUresult status = enqueue(chunk);
-    if (status == CUDA_SUCCESS) status = cuda_.cuEventRecord(event, stream_);
-    if (status != CUDA_SUCCESS) {
-      cuda_.cuStreamSynchronize(stream_);
-      cuda_.cuEventDestroy(event);
+    cuda::Status status = enqueue(chunk);
+    if (status == cuda::kSuccess) status = cuda_.record_event(event, stream_);
+    if (status != cuda::kSuccess) {
+      cuda_.wait_for_stream(stream_);
+      cuda_.destroy_event(event);
     }
     return status;
   }
 
-  Result<void> wait(CUevent event) const {
+  Result<void> wait(cuda::Event event) const {
     const auto wait_and_destroy = [&] {
-      const CUresult status = cuda_.cuEventSynchronize(event);
-      if (status != CUDA_SUCCESS) cuda_.cuStreamSynchronize(stream_);  // The copy may yet be under way.
-      cuda_.cuEventDestroy(event);
+      const cuda::Status status = cuda_.wait_for_event(event);
+      if (status != cuda::kSuccess) cuda_.wait_for_stream(stream_);  // The copy may yet be under way.
+      cuda_.destroy_event(event);
       return status;
     };
     return cuda_.check(in_context(wait_and_destroy), kCopy);
   }
 
   detail::CudaDriver cuda_;
-  std::vector<Range> ranges_;  // None is empty.
-  uint64_t size_ = 0;
-  CUstream stream_;
-  CUcontext context_ = nullptr;
+  mutable std::mutex ranges_mutex_;
+  Ranges ranges_;
+  std::atomic<uint64_t> size_ = 0;
+  cuda::Stream stream_;
+  cuda::Context context_ = nullptr;
   std::atomic<bool> lent_ = false;  // Whoever sets it owns `pinned_` until it is cleared.
   Buffer pinned_;
-  adapters::Completions<CUevent> completions_{[this](CUevent event) { return wait(event); }};
+  adapters::Completions<cuda::Event> completions_{[this](cuda::Event event) { return wait(event); }};
 };
 
-Result<std::unique_ptr<Sink>> make_sink(std::span<const CudaRange> ranges, CUstream stream) noexcept {
-  return detail::without_throwing([&]() -> Result<std::unique_ptr<Sink>> {
-    auto sink = std::make_unique<CudaSink>(stream);
-    if (auto attached = sink->attach(ranges); !attached) return attached.error();
-    return std::unique_ptr<Sink>(std::move(sink));
-  });
+Result<std::unique_ptr<Sink>> make_sink(std::span<const CudaRange> ranges, cuda::Stream stream) noexcept {
+  auto sink = detail::make_reusable_cuda_sink(stream);
+  if (!sink) return sink.error();
+  if (auto attached = (*sink)->attach(ranges); !attached) return attached.error();
+  return std::unique_ptr<Sink>(std::move(*sink));
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Sink>> make_cuda_sink(void* device_memory, size_t size, CUstream stream) noexcept {
+Result<std::unique_ptr<detail::ReusableCudaSink>> detail::make_reusable_cuda_sink(
+    cuda::Stream stream) noexcept {
+  return result_of([&]() -> std::unique_ptr<ReusableCudaSink> {
+    auto sink = std::make_unique<CudaSink>(stream);
+    or_throw(sink->start());
+    return sink;
+  });
+}
+
+Result<std::unique_ptr<Sink>> make_cuda_sink(void* device_memory, size_t size, cuda::Stream stream) noexcept {
   const CudaRange range{device_memory, size};
   return make_sink({&range, 1}, stream);
 }
 
-Result<std::unique_ptr<Sink>> make_cuda_sink(const std::vector<CudaRange>& ranges, CUstream stream) noexcept {
+Result<std::unique_ptr<Sink>> make_cuda_sink(const std::vector<CudaRange>& ranges,
+                                             cuda::Stream stream) noexcept {
   return make_sink(ranges, stream);
 }
 

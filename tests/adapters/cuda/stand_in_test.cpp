@@ -4,6 +4,8 @@
 
 #include <weightlift/cuda.h>
 
+#include "common/cuda_driver.h"
+#include "common/reusable_cuda_sink.h"
 #include "support/fixtures.h"
 
 namespace weightlift::testing {
@@ -37,6 +39,38 @@ class CudaOnAStandIn : public ::testing::Test {
   std::unique_ptr<Sink> sink_;
   Engine engine_ = must(Engine::create({.chunk_bytes = 65536, .staging_bytes = 1 << 18}));
 };
+
+TEST(CudaDeclarations, AgreeWithTheToolkit) {
+  namespace cuda = detail::cuda;
+  static_assert(sizeof(cuda::Address) == sizeof(CUdeviceptr) && sizeof(cuda::Status) == sizeof(CUresult));
+  EXPECT_EQ(cuda::kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_EQ(cuda::kEventBlocks, CU_EVENT_BLOCKING_SYNC);
+  EXPECT_EQ(cuda::kEventHasNoTime, CU_EVENT_DISABLE_TIMING);
+  EXPECT_EQ(cuda::kLegacyStream, reinterpret_cast<uintptr_t>(CU_STREAM_LEGACY));
+  EXPECT_EQ(cuda::kPerThreadStream, reinterpret_cast<uintptr_t>(CU_STREAM_PER_THREAD));
+}
+
+TEST_F(CudaOnAStandIn, AReusableSinkTakesNewRangesWhileItLoadsOthers) {
+  const auto sink = must(detail::make_reusable_cuda_sink(nullptr));
+  const File file = scratch_.open();
+  constexpr size_t kHalf = kSize / 2;
+  for (int round = 0; round < 2; ++round) {
+    std::fill_n(memory_, kSize, std::byte{});
+    const uint64_t first =
+        must(sink->attach(std::array{CudaRange{memory_, 9}, CudaRange{memory_ + 9, kHalf - 9}}));
+    const Load load = must(engine_.submit({{file, 0, kHalf, Destination(*sink, first)}}));
+    EXPECT_FALSE(sink->attach(std::array{CudaRange{memory_, 1}, CudaRange{memory_, kSize + 1}}));
+    const uint64_t second = must(sink->attach(std::array{CudaRange{memory_ + kHalf, kSize - kHalf}}));
+    EXPECT_EQ(second, first + kHalf);
+    ASSERT_TRUE(load.wait());
+    sink->detach(first, kHalf);
+    ASSERT_TRUE(engine_.load(must(file.slice(kHalf, kSize - kHalf)), Destination(*sink, second)));
+    sink->detach(second, kSize - kHalf);
+    EXPECT_TRUE(holds_file());
+  }
+  EXPECT_EQ(driver_.pinned_bytes, 1U << 18);
+  EXPECT_EQ(driver_.pageable_copies, 0U);
+}
 
 TEST_F(CudaOnAStandIn, CopiesFromPinnedMemoryThatItKeeps) {
   for (int load = 0; load < 2; ++load) {

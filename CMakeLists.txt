@@ -37,6 +37,9 @@ if(BUILD_SHARED_LIBS AND NOT WEIGHTLIFT_BUILD_TOOLS AND NOT WEIGHTLIFT_BUILD_TES
   set(WEIGHTLIFT_LINKS_SHARED ON)
 endif()
 
+if(WEIGHTLIFT_PYTHON)
+  include(engine/bindings/python/needs.cmake)
+endif()
 add_subdirectory(engine)
 
 # The libraries are compiled file by file, so that a static link takes only what it uses. The programs gain nothing

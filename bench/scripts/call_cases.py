@@ -32,7 +32,9 @@ def whole_file(package: Any, path: str) -> Timed:
     return lambda: [owned(package, tensor) for tensor in package.torch.load_file(path).values()]
 
 
-def one_by_one(package: Any, path: str, shuffles: bool = False, threads: int = 1, keeps: bool = True) -> Timed:
+def one_by_one(
+    package: Any, path: str, shuffles: bool = False, threads: int = 1, keeps: bool = True
+) -> Timed:
     def load() -> list[torch.Tensor]:
         with package.safe_open(path, "pt") as file:
             names = file.keys()
@@ -59,7 +61,9 @@ def shards(package: Any, path: str, dimension: int, ranks: int) -> Timed:
             for name in file.keys():  # noqa: SIM118
                 stored = file.get_slice(name)
                 shape = stored.get_shape()
-                cut = (slice(None),) * dimension + (slice(0, shape[dimension] // ranks),) if shape[1:] else ...
+                cut = (
+                    (slice(None),) * dimension + (slice(0, shape[dimension] // ranks),) if shape[1:] else ...
+                )
                 tensors.append(owned(package, stored[cut]))
         return tensors
 

@@ -18,8 +18,8 @@ from pathlib import Path
 import huggingface_hub
 import safetensors.torch
 import torch
-
 from call_cases import RANDOM_ROWS
+
 from llama_shaped import SMALL_MODEL, llama_shaped
 from peer_loaders import HUGE_PAGES
 from rounds import Figures, Race, make_cold, make_warm, reclaim_from_host, run_fio
@@ -81,7 +81,9 @@ def measurements(folder: Path) -> Iterator[tuple[Path, str, bool]]:
     yield from ((one, case, False) for case in ("1,000 small calls", "1,000 small calls, each opening"))
 
 
-def entrants_for(path: Path, case: str, is_cold: bool, plain: Worker, tuned: Worker) -> dict[str, Callable[[], Figures]]:
+def entrants_for(
+    path: Path, case: str, is_cold: bool, plain: Worker, tuned: Worker
+) -> dict[str, Callable[[], Figures]]:
     digests: set[float] = set()
     size = path.stat().st_size
 
@@ -110,7 +112,9 @@ def entrants_for(path: Path, case: str, is_cold: bool, plain: Worker, tuned: Wor
         entrants["the cast alone, huge pages"] = partial(run, tuned, "weightlift", f"{case}, the cast alone")
         entrants["fio"] = partial(run_fio, path, "--rw=read", "--bs=1m", "--iodepth=32")
     if case == "pickle":
-        entrants["mmap and copy, huge pages"] = partial(run, tuned, "safetensors", "pickle, mapped and copied")
+        entrants["mmap and copy, huge pages"] = partial(
+            run, tuned, "safetensors", "pickle, mapped and copied"
+        )
     if is_cold and case == "random rows":
         # A row straddles two blocks, since the header comes before it.
         options = "--rw=randread", f"--bs={2 * ROW_BYTES}", f"--number_ios={RANDOM_ROWS}", "--iodepth=256"

@@ -4,7 +4,9 @@ find_package(fmt 8 REQUIRED)
 add_library(weightlift_machine STATIC opencl_memory.cpp cuda_memory.cpp)
 target_compile_features(weightlift_machine PUBLIC cxx_std_20)
 target_include_directories(weightlift_machine PUBLIC .. ${PROJECT_SOURCE_DIR}/engine)
-target_link_libraries(weightlift_machine PUBLIC weightlift::core fmt::fmt)
+target_link_libraries(weightlift_machine PUBLIC weightlift::core)
+# A wheel needs none of the libraries that built it.
+target_link_libraries(weightlift_machine PUBLIC $<IF:$<BOOL:${WEIGHTLIFT_PYTHON}>,fmt::fmt-header-only,fmt::fmt>)
 
 foreach(sink IN ITEMS opencl cuda)
   if(TARGET weightlift::${sink})

@@ -1,20 +1,14 @@
-if(NOT TARGET weightlift::checkpoint)
-  message(FATAL_ERROR "The Python package needs simdjson to build: install it (libsimdjson-dev)")
+if(NOT TARGET weightlift::checkpoint OR NOT TARGET weightlift::cuda)
+  message(FATAL_ERROR "The Python package needs WEIGHTLIFT_CHECKPOINT, with simdjson's CMake files, and WEIGHTLIFT_CUDA")
 endif()
-if(NOT WEIGHTLIFT_HAS_URING)
-  message(WARNING "The Python package will have no io_uring: for that, install liburing-dev and pkg-config")
-endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  native/module.cpp native/interpreter.cpp native/memory.cpp native/checkpoint.cpp native/loads.cpp)
-target_link_libraries(_native PRIVATE weightlift::checkpoint)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
+  native/module.cpp native/interpreter.cpp native/checkpoint.cpp native/memory.cpp native/arena.cpp native/helpers.cpp
+  native/loader.cpp native/loads.cpp native/forecast.cpp native/cached_copier.cpp native/tensor_source.cpp)
+target_include_directories(_native PRIVATE ../..)
+target_link_libraries(_native PRIVATE weightlift::checkpoint weightlift::cuda weightlift_fmt)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
-if(TARGET weightlift::cuda)
-  target_link_libraries(_native PRIVATE weightlift::cuda)
-  target_compile_definitions(_native PRIVATE WEIGHTLIFT_HAS_CUDA)
-endif()
 
 # The wheel needs none of the libraries that built it. liburing goes inside the module. simdjson is often only shared,
 # and then lies beside the module.

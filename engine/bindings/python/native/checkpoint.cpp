@@ -24,7 +24,13 @@ int or_raise(long fd) {
 // With a copy of the descriptor, so that the caller may close theirs.
 File file_from_descriptor(int fd) {
   UniqueFd copy(or_raise(fcntl(fd, F_DUPFD_CLOEXEC, 0)));
-  return take(without_gil([&] { return File::adopt(std::move(copy)); }));
+  return or_throw(without_gil([&] { return File::adopt(std::move(copy)); }));
+}
+
+nb::bytes read_bytes(const File& file, uint64_t offset, size_t size) {
+  std::string bytes(size, '\0');
+  or_throw(without_gil([&] { return file.read(offset, bytes.data(), size); }));
+  return nb::bytes(bytes.data(), size);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): only as deep as the parser allows.
@@ -64,21 +70,25 @@ void add_checkpoint(nb::module_& module) {
   nb::class_<File>(module, "File")
       .def_static("open",
                   [](const nb::bytes& path) {
-                    return take(without_gil([name = view_of(path)] { return File::open(name); }));
+                    return or_throw(without_gil([name = view_of(path)] { return File::open(name); }));
                   })
       .def_static("from_descriptor", file_from_descriptor)
-      .def("size", &File::size);
+      .def("name", [](const File& file) { return to_str(file.name()); })
+      .def("size", &File::size)
+      .def("alignment", &File::alignment)
+      .def("read", read_bytes);
 
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_static("open",
                   [](const nb::bytes& path, const nb::bytes& variant) {
-                    return take(without_gil([name = view_of(path), which = view_of(variant)] {
+                    return or_throw(without_gil([name = view_of(path), which = view_of(variant)] {
                       return Checkpoint::open_variant(name, which);
                     }));
                   })
-      .def_static(
-          "from_file",
-          [](const File& file) { return take(without_gil([&] { return Checkpoint::from_shards({file}); })); })
+      .def_static("from_file",
+                  [](const File& file) {
+                    return or_throw(without_gil([&] { return Checkpoint::from_shards({file}); }));
+                  })
       .def("is_gguf",
            [](const Checkpoint& checkpoint) { return checkpoint.format() == CheckpointFormat::Gguf; })
       .def("shards", [](const Checkpoint& checkpoint) { return checkpoint.shards(); })

@@ -41,14 +41,34 @@ std::pair<const char*, int> kind_of(const Error& error) {
   }
 }
 
-}  // namespace
-
-void raise(const Error& error) {
+void set_exception(const Error& error) {
   const auto [kind, number] = kind_of(error);
   const nb::object exception =
       nb::module_::import_("weightlift._errors").attr("exception_for")(kind, number, to_str(error.message()));
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
-  throw nb::python_error();
+}
+
+}  // namespace
+
+void translate_failures() {
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const detail::Failure& failure) {
+      try {
+        set_exception(failure.error());
+      } catch (nb::python_error& other) {  // Ctrl-C, say.
+        other.restore();
+      }
+    }
+  });
+}
+
+void wait_for(const Fence& fence) {
+  while (fence.state() == FenceState::Active) {
+    without_gil([&] { return fence.wait(std::chrono::milliseconds(50)); });
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
 }
 
 WithoutGil::~WithoutGil() { restore_or_sleep(state_); }
@@ -58,13 +78,6 @@ nb::str to_str(std::string_view text) {
       PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
-}
-
-std::string from_str(const nb::str& text) {
-  const auto encoded =
-      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
-  if (!encoded.is_valid()) throw nb::python_error();
-  return {encoded.c_str(), encoded.size()};
 }
 
 nb::list to_list(const std::vector<std::string>& texts) {

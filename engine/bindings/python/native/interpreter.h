@@ -9,20 +9,18 @@
 #include <utility>
 #include <vector>
 
-#include <weightlift/result.h>
+#include <weightlift/fence.h>
+
+#include "common/failure.h"
 
 namespace weightlift::python {
 
 namespace nb = nanobind;
 
-// Raises the usual Python exception for `error`. It needs the GIL.
-[[noreturn]] void raise(const Error& error);
+using detail::or_throw;
 
-template <typename T>
-T take(Result<T> result) {
-  if (!result) raise(result.error());
-  return std::move(*result);
-}
+// From now on, what or_throw() throws reaches Python as its usual exception for that error.
+void translate_failures();
 
 // Lets other threads run while it lives.
 class WithoutGil {
@@ -42,14 +40,19 @@ auto without_gil(const Body& body) {
   return body();
 }
 
+// Waits without the GIL until the fence is no longer Active. Ctrl-C raises from here, with the work under
+// way.
+void wait_for(const Fence& fence);
+
 // A file's text need not be UTF-8. As with os.fsdecode, other bytes become surrogates, and come back whole.
 nb::str to_str(std::string_view text);
-std::string from_str(const nb::str& text);
 nb::list to_list(const std::vector<std::string>& texts);
 
 // Each file's part of the module.
 void add_memory(nb::module_& module);
 void add_checkpoint(nb::module_& module);
+void add_loader(nb::module_& module);
 void add_loads(nb::module_& module);
+void add_tensor_source(nb::module_& module);
 
 }  // namespace weightlift::python

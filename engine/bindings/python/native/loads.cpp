@@ -1,37 +1,19 @@
-// Loads in flight. Every wait has a time-out, so that Python can look for Ctrl-C between them. Each load is
-// used by one thread at a time, and keeps its engine alive.
+// Loads in flight. Each is used by one thread at a time, and keeps its loader alive.
 
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <memory>
+#include <numeric>
 #include <optional>
-#include <tuple>
 
-#include <weightlift/checkpoint.h>
-#include <weightlift/cuda.h>
-
-#include "interpreter.h"
+#include "common/reusable_cuda_sink.h"
+#include "loader.h"
 
 namespace weightlift::python {
 namespace {
-
-using std::chrono::milliseconds;
-using Wanted = std::vector<std::pair<nb::str, std::vector<std::tuple<size_t, uint64_t, uint64_t>>>>;
-
-std::vector<TensorRequest> requests_for(const Wanted& wanted) {
-  std::vector<TensorRequest> requests;
-  requests.reserve(wanted.size());
-  for (const auto& [name, slices] : wanted) {
-    requests.push_back({from_str(name)});
-    for (const auto& [dimension, begin, end] : slices)
-      requests.back().slices.emplace_back(dimension, begin, end);
-  }
-  return requests;
-}
 
 // While it lives, the buffer can be neither freed nor resized.
 class WritableView {
@@ -39,7 +21,7 @@ class WritableView {
   explicit WritableView(nb::handle buffer) {
     if (PyObject_GetBuffer(buffer.ptr(), &view_, PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS) != 0)
       throw nb::python_error();
-    if (nb::isinstance<Buffer>(buffer)) whole_.emplace(*nb::inst_ptr<Buffer>(buffer));
+    if (nb::isinstance<Memory>(buffer)) whole_.emplace(nb::inst_ptr<Memory>(buffer)->buffer());
     if (!whole_) whole_.emplace(view_.buf, static_cast<size_t>(view_.len));
   }
   WritableView(const WritableView&) = delete;
@@ -55,138 +37,204 @@ class WritableView {
   std::optional<Destination> whole_;
 };
 
-// Holds a Load or a TensorLoad, and the memory that it writes to, which must be destroyed after it.
-template <typename Handle>
-struct Batch {
-  std::unique_ptr<WritableView> view{};
-  std::unique_ptr<Sink> sink{};
-  std::optional<Handle> load{};
-
-  Handle& open() {
-    if (!load) throw nb::value_error("the load is closed");
-    return *load;
+// A forked child must neither use nor destroy a sink, so there this only lets go of it.
+struct CudaSink {
+  explicit CudaSink(uintptr_t stream) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch gives streams and addresses as integers.
+    auto* const queue = reinterpret_cast<CUstream_st*>(stream);
+    sink.reset(or_throw(without_gil([&] { return detail::make_reusable_cuda_sink(queue); })).release(),
+               [owner = getpid()](const detail::ReusableCudaSink* made) {
+                 if (getpid() == owner) delete made;
+               });
   }
 
-  // The report's fallbacks once it has succeeded, or None.
-  nb::object wait(int timeout) {
-    const Handle& handle = open();
-    if (without_gil([&] { return handle.fence().wait(milliseconds(timeout)); }) == FenceState::Active)
-      return nb::none();
-    return to_list(take(without_gil([&] { return handle.wait(); })).fallbacks);
+  std::shared_ptr<detail::ReusableCudaSink> sink;
+};
+
+// One load, and what it writes to, which must be destroyed after it.
+class Batch {
+ public:
+  explicit Batch(Loader& loader) : loader_(&loader) {}
+
+  // `after` is a load that must succeed before this one starts, or null.
+  void submit(const std::vector<Read>& reads, const Batch* after) {
+    LoadOptions options{.cache = loader_->cache()};
+    if (after != nullptr && after->load_) options.wait_for.push_back(after->load_->fence());
+    load_ = or_throw(without_gil([&] { return loader_->engine().submit(reads, options); }));
+  }
+
+  // Whether it has succeeded within the time. A wait that is short lets Python look for Ctrl-C.
+  bool wait(int milliseconds) {
+    const Load& load = open();
+    if (!without_gil([&] { return load.wait_for(std::chrono::milliseconds(milliseconds)); })) return false;
+    const Report report = or_throw(load.wait());
+    if (!std::exchange(succeeded_, true)) loader_->account_for(report);
+    return true;
   }
 
   uint64_t bytes_done() { return open().progress().bytes_done; }
 
+  // One for each region of load_to_new_memory(), once that has succeeded.
+  nb::list take_memories() {
+    if (!succeeded_) throw nb::value_error("the load hasn't succeeded");
+    nb::list memories;
+    for (Buffer& buffer : std::exchange(buffers, {})) memories.append(Memory(std::move(buffer)));
+    return memories;
+  }
+
   void close() {
     without_gil([this] {
-      load.reset();
-      sink.reset();
+      load_.reset();
+      buffers.clear();
+      attachment.reset();
     });
     view.reset();
   }
+
+  std::unique_ptr<WritableView> view;
+  std::vector<Buffer> buffers;
+  std::shared_ptr<void> attachment;  // Its ranges in a CUDA sink.
+
+ private:
+  const Load& open() const {
+    if (!load_) throw nb::value_error("the load is closed");
+    return *load_;
+  }
+
+  Loader* loader_;
+  std::optional<Load> load_;
+  bool succeeded_ = false;
 };
 
-template <typename Handle>
-auto add_batch(nb::module_& module, const char* name) {
-  return nb::class_<Batch<Handle>>(module, name)
-      .def("wait", &Batch<Handle>::wait)
-      .def("bytes_done", &Batch<Handle>::bytes_done)
-      .def("close", &Batch<Handle>::close);
+std::vector<detail::Placeable> parts_for(const std::vector<Region>& regions) {
+  std::vector<detail::Placeable> parts(regions.size());
+  std::transform(regions.begin(), regions.end(), parts.begin(), part_for);
+  return parts;
 }
 
-Batch<Load> read_ranges(Engine& engine,
-                        const std::vector<std::tuple<File*, uint64_t, uint64_t, uint64_t>>& ranges,
-                        nb::handle buffer) {
-  Batch<Load> batch{.view = std::make_unique<WritableView>(buffer)};
+// `destination_of` is called with each part and its number.
+template <typename DestinationOf>
+std::vector<Read> reads_of(const std::vector<detail::Placeable>& parts, const DestinationOf& destination_of) {
   std::vector<Read> reads;
-  reads.reserve(ranges.size());
-  for (const auto& [file, offset, length, at] : ranges)
-    reads.push_back({*file, offset, length, batch.view->at(at)});
-  batch.load = take(without_gil([&] { return engine.submit(reads); }));
+  reads.reserve(parts.size());
+  for (size_t i = 0; i < parts.size(); ++i) reads.push_back(parts[i].read_into(destination_of(parts[i], i)));
+  return reads;
+}
+
+std::unique_ptr<Batch> load_to_new_memory(Loader& loader, const std::vector<Region>& regions,
+                                          const Batch* after) {
+  auto batch = std::make_unique<Batch>(loader);
+  std::vector<detail::Placeable> parts = parts_for(regions);
+  batch->buffers = without_gil([&] { return detail::place_parts(parts, loader.maps()); });
+  batch->submit(reads_of(parts, [&](const auto& part, size_t i) { return part.within(batch->buffers[i]); }),
+                after);
   return batch;
 }
 
-Batch<TensorLoad> load_to_host(Engine& engine, const Checkpoint& checkpoint, const Wanted& wanted) {
-  const std::vector<TensorRequest> requests = requests_for(wanted);
-  return {.load = take(without_gil([&] { return checkpoint.submit(engine, requests); }))};
+std::unique_ptr<Batch> load_to_buffer(Loader& loader, const std::vector<Region>& regions, nb::handle buffer,
+                                      const std::vector<uint64_t>& offsets, const Batch* after) {
+  auto batch = std::make_unique<Batch>(loader);
+  batch->view = std::make_unique<WritableView>(buffer);
+  batch->submit(
+      reads_of(parts_for(regions), [&](const auto&, size_t i) { return batch->view->at(offsets.at(i)); }),
+      after);
+  return batch;
 }
 
-#ifdef WEIGHTLIFT_HAS_CUDA
-// NOLINTBEGIN(performance-no-int-to-ptr): PyTorch gives addresses and streams as integers.
-Batch<TensorLoad> load_to_cuda(Engine& engine, const Checkpoint& checkpoint, const Wanted& wanted,
-                               const std::vector<std::pair<uintptr_t, size_t>>& places, uintptr_t stream) {
-  std::vector<TensorRequest> requests = requests_for(wanted);
+// NOLINTBEGIN(performance-no-int-to-ptr)
+std::unique_ptr<Batch> load_to_host_addresses(Loader& loader, const std::vector<Region>& regions,
+                                              const std::vector<uintptr_t>& addresses) {
+  auto batch = std::make_unique<Batch>(loader);
+  const auto destination_of = [&](const detail::Placeable& part, size_t i) {
+    return Destination(reinterpret_cast<void*>(addresses.at(i)), static_cast<size_t>(part.bytes));
+  };
+  batch->submit(reads_of(parts_for(regions), destination_of), nullptr);
+  return batch;
+}
+
+std::unique_ptr<Batch> load_to_cuda_addresses(Loader& loader, const std::vector<Region>& regions,
+                                              const std::vector<uintptr_t>& addresses, const CudaSink& cuda,
+                                              const Batch* after) {
+  const std::vector<detail::Placeable> parts = parts_for(regions);
+  const auto& sink = cuda.sink;
   std::vector<CudaRange> ranges;
-  ranges.reserve(places.size());
-  for (const auto& [address, size] : places) ranges.push_back({reinterpret_cast<void*>(address), size});
-  Batch<TensorLoad> batch{.sink = take(without_gil([&] {
-                            return make_cuda_sink(ranges, reinterpret_cast<CUstream_st*>(stream));
-                          }))};
-  uint64_t offset = 0;
-  for (size_t i = 0; i < requests.size(); offset += places.at(i++).second)
-    requests[i].destination.emplace(*batch.sink, offset);
-  batch.load = take(without_gil([&] { return checkpoint.submit(engine, requests); }));
+  uint64_t size = 0;
+  for (size_t i = 0; i < parts.size(); size += parts[i++].bytes)
+    ranges.push_back({reinterpret_cast<void*>(addresses.at(i)), static_cast<size_t>(parts[i].bytes)});
+  auto batch = std::make_unique<Batch>(loader);
+  uint64_t offset = or_throw(without_gil([&] { return sink->attach(ranges); }));
+  batch->attachment.reset(sink.get(), [sink, offset, size, owner = getpid()](void*) {
+    if (getpid() == owner) sink->detach(offset, size);
+  });
+  const auto destination_of = [&](const detail::Placeable& part, size_t) {
+    return Destination(*sink, std::exchange(offset, offset + part.bytes));
+  };
+  batch->submit(reads_of(parts, destination_of), after);
   return batch;
 }
 // NOLINTEND(performance-no-int-to-ptr)
-#endif
 
-// In the order of the requests, once the load has succeeded.
-std::vector<Buffer> take_memories(Batch<TensorLoad>& batch) {
-  std::vector<Buffer> memories(batch.open().progress().reads_total);
-  for (size_t left = memories.size(); left > 0; --left) {
-    Tensor tensor = take(batch.load->next(milliseconds(0))).tensor;
-    memories[tensor.request] = std::move(tensor.buffer);
-  }
-  return memories;
+// Where load_to_new_memory() would put each region in its one allocation.
+std::vector<uint64_t> lay_out(const std::vector<Region>& regions) {
+  std::vector<uint64_t> offsets;
+  for (const Extent extent : detail::lay_out_parts(parts_for(regions)).extents)
+    offsets.push_back(extent.offset);
+  return offsets;
 }
 
-struct Stream {
-  std::optional<TensorStream> stream;
+// Reads the region once for each of `shifts`, that many bytes further on in its file, and packs the results.
+// All of that is repeated by `outer`, as a region's run is by its steps. The engine reads equal ranges of one
+// batch once. It takes 240 bytes for each range, so only a very long list is cut into several batches.
+Memory gather(Loader& loader, const Region& region, const std::vector<uint64_t>& shifts, const Steps& outer) {
+  constexpr size_t kMostReads = 1 << 16;
+  const detail::Placeable row = part_for(region);
+  const detail::Placeable starts = part_for({row.file, 0, 1, outer, 1});
+  Buffer buffer = or_throw(Buffer::allocate(row.bytes * shifts.size() * starts.bytes));
 
-  TensorStream& open() {
-    if (!stream) throw nb::value_error("the stream is closed");
-    return *stream;
+  std::vector<size_t> order(shifts.size());
+  std::iota(order.begin(), order.end(), size_t{0});
+  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return shifts[a] < shifts[b]; });
+  std::vector<Read> reads;
+  const auto read_all = [&] {
+    Batch batch(loader);
+    batch.submit(std::exchange(reads, {}), nullptr);
+    while (!batch.wait(50)) {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    }
+  };
+  for (uint64_t repeat = 0; repeat < starts.bytes; ++repeat) {
+    for (const size_t i : order) {
+      reads.push_back(row.read_into(Destination(buffer, (repeat * shifts.size() + i) * row.bytes)));
+      reads.back().offset += starts.offset_of_run(repeat) + shifts[i];
+      if (reads.size() == kMostReads) read_all();
+    }
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
-
-  // Empty at the time-out. The caller knows how many there are.
-  std::optional<Buffer> next(int timeout) {
-    TensorStream& source = open();
-    NextTensor found = take(without_gil([&] { return source.next(milliseconds(timeout)); }));
-    if (found.kind == Next::Kind::End) throw nb::value_error("the stream has ended");
-    if (found.kind == Next::Kind::Timeout) return std::nullopt;
-    return std::move(found.tensor.buffer);
-  }
-};
-
-Stream start_stream(Engine& engine, const Checkpoint& checkpoint, const Wanted& wanted,
-                    uint64_t budget_bytes) {
-  const std::vector<TensorRequest> requests = requests_for(wanted);
-  return {take(without_gil([&] { return checkpoint.stream(engine, requests, budget_bytes); }))};
+  if (!reads.empty()) read_all();
+  return Memory(std::move(buffer));
 }
 
 }  // namespace
 
 void add_loads(nb::module_& module) {
-  module.def("writable_size", [](nb::handle buffer) { return WritableView(buffer).size(); });
-  add_batch<Load>(module, "Load");
-  add_batch<TensorLoad>(module, "TensorLoad").def("take_memories", take_memories);
-  nb::class_<Stream>(module, "Stream")
-      .def("next", &Stream::next)
-      .def("fallbacks", [](Stream& stream) { return to_list(take(stream.open().report()).fallbacks); })
-      .def("close", [](Stream& stream) { without_gil([&] { stream.stream.reset(); }); });
+  nb::class_<Batch>(module, "Load")
+      .def("wait", &Batch::wait)
+      .def("bytes_done", &Batch::bytes_done)
+      .def("take_memories", &Batch::take_memories)
+      .def("close", &Batch::close);
+  nb::class_<CudaSink>(module, "CudaSink").def(nb::init<uintptr_t>());
 
-  const nb::keep_alive<0, 1> keeps_engine;
-  nb::class_<Engine> engine(module, "Engine", nb::is_weak_referenceable());
-  engine
-      .def("__init__",
-           [](Engine* self) { new (self) Engine(take(without_gil([] { return Engine::create(); }))); })
-      .def("read", read_ranges, keeps_engine)
-      .def("load_to_host", load_to_host, keeps_engine)
-      .def("stream", start_stream, keeps_engine);
-#ifdef WEIGHTLIFT_HAS_CUDA
-  engine.def("load_to_cuda", load_to_cuda, keeps_engine);
-#endif
+  const nb::keep_alive<0, 1> keeps_loader;
+  const nb::arg given;
+  const auto after = nb::arg().none();
+  module.def("load_to_new_memory", load_to_new_memory, given, given, after, keeps_loader);
+  module.def("load_to_buffer", load_to_buffer, given, given, given, given, after, keeps_loader);
+  module.def("load_to_host_addresses", load_to_host_addresses, keeps_loader);
+  module.def("load_to_cuda_addresses", load_to_cuda_addresses, given, given, given, given, after,
+             keeps_loader);
+  module.def("gather", gather);
+  module.def("lay_out", lay_out);
+  module.def("writable_size", [](nb::handle buffer) { return WritableView(buffer).size(); });
 }
 
 }  // namespace weightlift::python

@@ -1,28 +1,40 @@
-// A Buffer as a writable Python buffer, which tensors are made from and keep alive.
+// Memory that tensors are made from, and whether there is room for more.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 
 #include <array>
 
-#include <weightlift/buffer.h>
-
+#include "arena.h"
+#include "common/memory_check.h"
 #include "interpreter.h"
 
 namespace weightlift::python {
 namespace {
 
 int export_memory(PyObject* self, Py_buffer* view, int flags) {
-  Buffer& buffer = *nb::inst_ptr<Buffer>(self);
+  Buffer& buffer = nb::inst_ptr<Memory>(self)->buffer();
   return PyBuffer_FillInfo(view, self, buffer.data(), static_cast<Py_ssize_t>(buffer.size()), /*readonly=*/0,
                            flags);
+}
+
+// What has too little memory to load `size` bytes, and how much it has.
+std::optional<std::pair<const char*, uint64_t>> shortage_for(uint64_t size) {
+  if (const auto cgroup = detail::cgroup_too_small_for(size)) return {{"this cgroup", cgroup->room}};
+  if (const auto room = detail::machine_too_small_for(size)) return {{"this machine", *room}};
+  return std::nullopt;
 }
 
 }  // namespace
 
 void add_memory(nb::module_& module) {
+  module.def("shortage_for", shortage_for);
   const std::array<PyType_Slot, 2> slots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(export_memory)}, {0, nullptr}}};
-  nb::class_<Buffer>(module, "Memory", nb::type_slots(slots.data()))
-      .def("__init__", [](Buffer* self, uint64_t size) { new (self) Buffer(take(Buffer::allocate(size))); })
-      .def("__len__", &Buffer::size);
+  nb::class_<Memory>(module, "Memory", nb::type_slots(slots.data()))
+      .def("__init__",
+           [](Memory* self, uint64_t size) { new (self) Memory(or_throw(Buffer::allocate(size))); })
+      .def("__len__", [](Memory& memory) { return memory.buffer().size(); });
 }
 
 }  // namespace weightlift::python

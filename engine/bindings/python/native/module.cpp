@@ -7,7 +7,10 @@
 NB_MODULE(_native, module) {           // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);  // A daemon thread may hold a load at exit.
   module.attr("version") = weightlift::version();
+  weightlift::python::translate_failures();
   weightlift::python::add_memory(module);
   weightlift::python::add_checkpoint(module);
+  weightlift::python::add_loader(module);
   weightlift::python::add_loads(module);
+  weightlift::python::add_tensor_source(module);
 }

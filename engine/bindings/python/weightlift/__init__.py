@@ -6,10 +6,20 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._bytes import read_into
 from ._errors import SafetensorError
-from ._handle import safe_open
+from ._handle import TensorMeta, safe_open
+from ._prefetch import PrefetchLoader
+from ._report import Report
 from ._stream import iter_tensors
 
-__all__ = ["SafetensorError", "iter_tensors", "read_into", "safe_open"]
+__all__ = [
+    "PrefetchLoader",
+    "Report",
+    "SafetensorError",
+    "TensorMeta",
+    "iter_tensors",
+    "read_into",
+    "safe_open",
+]
 __version__ = _native.version
 
 if TYPE_CHECKING:

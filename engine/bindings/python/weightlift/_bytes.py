@@ -6,17 +6,28 @@ import sys
 from typing import Any
 
 from . import _native
-from ._engine import shared_engine
+from ._access import Access, Cache
 from ._progress import Progress, wait_for
+from ._report import Report
 from ._sources import Source, open_file
 
 
-def read_into(path: Source, buffer: Any, *, offset: int = 0, progress: Progress = False) -> int:
+def read_into(
+    path: Source,
+    buffer: Any,
+    *,
+    offset: int = 0,
+    progress: Progress = False,
+    cache: Cache = "auto",
+    report: Report | None = None,
+) -> int:
     """Fills `buffer` with the file's bytes from `offset` on, and returns how many.
 
     As with `readinto`, those are fewer than the buffer holds only if the file has no more. `buffer` is
     anything writable and contiguous: a bytearray, an mmap, a NumPy array, a PyTorch tensor on the CPU.
+    `cache` and `report` are as for `safe_open`.
     """
+    access = Access(cache, False, report)
     torch = sys.modules.get("torch")
     memory = _memory_of(buffer) if torch is not None and isinstance(buffer, torch.Tensor) else buffer
     try:
@@ -27,7 +38,8 @@ def read_into(path: Source, buffer: Any, *, offset: int = 0, progress: Progress 
     if not 0 <= offset <= file.size():
         raise ValueError(f"the offset is {offset}: keep it within the file's {file.size()} bytes")
     length = min(room, file.size() - offset)
-    with contextlib.closing(shared_engine().read([(file, offset, length, 0)], memory)) as load:
+    load = _native.load_to_buffer(access.loader(), [(file, offset, length, (), 1)], memory, [0], None)
+    with contextlib.closing(load):
         wait_for(load, length, progress)
     return length
 

@@ -7,9 +7,14 @@ from . import _native
 
 # By process, since an engine works only in the one that made it.
 _engines: "weakref.WeakValueDictionary[int, _native.Engine]" = weakref.WeakValueDictionary()
+_kept: list[_native.Engine] = []
+# Python warns of a fork while other threads run, so an engine that nobody is using ends before one.
+os.register_at_fork(before=_kept.clear)
 
 
 def shared_engine() -> _native.Engine:
-    """A model's hundreds of open shards share one. Its threads and staging memory go with its last user."""
+    """It is kept, with what it has learned of each device. Idle, it holds one thread and no staging memory."""
     process = os.getpid()
-    return _engines.get(process) or _engines.setdefault(process, _native.Engine())
+    engine = _engines.get(process) or _engines.setdefault(process, _native.Engine())
+    _kept[:] = [engine]
+    return engine

@@ -1,10 +1,27 @@
 """The exceptions, and how the library's errors become them."""
 
+from typing import TYPE_CHECKING
 
-class SafetensorError(ValueError):
-    """A file is no checkpoint or is damaged, or something was asked of it that it doesn't have."""
+if TYPE_CHECKING:
+    _TheirError = Exception
+else:
+    try:
+        from safetensors import SafetensorError as _TheirError
+    except ImportError:
+        _TheirError = Exception
+
+
+class SafetensorError(ValueError, _TheirError):
+    """A file is no checkpoint or is damaged, or something was asked of it that it doesn't have.
+
+    Where the `safetensors` package is installed, this is also one of its SafetensorErrors.
+    """
 
     __module__ = "weightlift"
+
+
+class BadIndex(SafetensorError, IndexError):
+    """The frameworks raise an IndexError, and safetensors its own error."""
 
 
 def printable(text: str) -> str:

@@ -1,20 +1,18 @@
 """Waits for loads, and tells how they are going."""
 
 import contextlib
-import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from . import _native
-from ._errors import printable
 
 Callback: TypeAlias = Callable[[int, int], object]
 Progress: TypeAlias = bool | Callback
 
 # Python looks for signals only between native calls.
-WAIT_MILLISECONDS = 50
+_WAIT_MILLISECONDS = 50
 
 
 class _Bar:
@@ -42,15 +40,9 @@ def showing(progress: Progress, total: int) -> Iterator[Callable[[int], object]]
             print(file=sys.stderr)
 
 
-def log_fallbacks(fallbacks: list[str]) -> None:
-    for sentence in fallbacks:
-        logging.getLogger("weightlift").info("%s", printable(sentence))
-
-
-def wait_for(load: _native.Load | _native.TensorLoad, total: int = 0, progress: Progress = False) -> None:
+def wait_for(load: _native.Load, total: int = 0, progress: Progress = False) -> None:
     """If it raises, the load is still in flight: close it, which cancels it."""
     with showing(progress, total) as show:
-        while (fallbacks := load.wait(WAIT_MILLISECONDS)) is None:
+        while not load.wait(_WAIT_MILLISECONDS):
             show(load.bytes_done())
         show(total)
-    log_fallbacks(fallbacks)

@@ -1,16 +1,23 @@
 """Indexing a tensor that is still in its file."""
 
-import numbers
-import operator
-from typing import Any
+import math
+from typing import Any, Generic, TypeVar
 
-from ._errors import SafetensorError
+from . import _native
+from ._errors import BadIndex
+from ._indices import Selection, select
+from ._memory import check_room, has_room
 from ._parts import Part
 from ._reader import Reader
 
+Tensor = TypeVar("Tensor")
 
-class TensorSlice:
-    """What `get_slice` gives. Indexing it reads only the smallest box around what is asked for."""
+# So many bytes are copied in the time that one more run of a stride costs, or one more read of a list.
+_COST_OF_A_RUN, _COST_OF_A_READ = 32, 256
+
+
+class TensorSlice(Generic[Tensor]):
+    """What `get_slice` gives. Index it as you would the tensor, and it reads only what is asked for."""
 
     def __init__(self, reader: Reader, name: str) -> None:
         self._reader = reader
@@ -24,65 +31,95 @@ class TensorSlice:
         """As the file spells it: "BF16", "Q4_K"."""
         return self._stored.dtype
 
-    def __getitem__(self, index: Any) -> Any:
-        reader = self._reader
-        whole = reader.part(self._stored.name)
-        terms = index if isinstance(index, tuple) else (index,)
-        if not all(
-            term is None or term is Ellipsis or isinstance(term, slice) or _is_integer(term) for term in terms
-        ):
-            if whole.sliceable < len(whole.shape):
-                raise _cuts_rows(whole)
-            # Only the framework knows what these mean.
-            return reader.framework.finish(reader.load_to_host([whole])[0][index])
-        part, rest = _split(whole, terms)
-        if all(term is Ellipsis or term == slice(None) for term in rest):
-            return reader.load([part])[0]
-        # With an ellipsis, NumPy gives an array even for one element.
-        ending = () if Ellipsis in rest else (...,)
-        return reader.framework.finish(reader.load_to_host([part])[0][rest + ending])
+    def __getitem__(self, index: Any) -> Tensor:
+        tensor: Tensor = _load(self._reader, self._reader.part(self._stored.name), index)
+        return tensor
 
 
-def _cuts_rows(part: Part) -> SafetensorError:
-    return SafetensorError(
-        f"the rows of {part.name!r} come as packed bytes, so an index of elements would cut them wrongly: "
-        "slice only its other dimensions, with integers and ranges"
+def _load(reader: Reader, whole: Part, index: Any) -> Any:
+    loading, framework = reader.loading, reader.loading.framework
+    selection = select(whole, index, framework)
+    part = whole.narrowed(selection.ranges)
+    terms = [term for term, _ in selection.terms]
+    if not framework.needs_bytes:
+        return framework.empty(framework.result_for(part))[tuple(terms)]
+
+    # Many tiny pieces that lie close are picked faster in memory.
+    picks_in_memory = False
+    if selection.arrays or any(each.step > 1 for each in selection.ranges):
+        box = whole.narrowed([range(each.start, each[-1] + 1) if each else each for each in selection.ranges])
+        picks_in_memory = box.size <= _cost_of_pieces(part, selection) and has_room(2 * box.size)
+
+    if picks_in_memory:
+        stored = reader.take_to_host(box)[tuple(slice(None, None, each.step) for each in selection.ranges)]
+    elif selection.arrays:
+        stored, terms = _gather(reader, part, selection)
+    elif selection.shape is None:
+        stored = reader.take_to_host(part)
+    else:
+        tensor = reader.take(part)
+        return tensor if selection.shape == part.shape else tensor.reshape(selection.shape)
+    # With an ellipsis, NumPy gives an array even for one element.
+    result = stored[tuple(terms if any(term is Ellipsis for term in terms) else [*terms, ...])]
+    shape = list(result.shape)
+    return loading.deliver(
+        result, part._replace(shape=shape, size=math.prod(shape) * whole.element_bytes(), strides=None)
     )
 
 
-def _split(part: Part, terms: tuple[Any, ...]) -> tuple[Part, tuple[Any, ...]]:
-    """The box to read, and the index to apply to that."""
-    skipped = len(part.shape) - sum(term is not None and term is not Ellipsis for term in terms)
-    if skipped < 0 or sum(term is Ellipsis for term in terms) > 1:
-        raise IndexError(f"too many indices for {part.name!r}, which has {len(part.shape)} dimensions")
-
-    slices, rest, dimension = [], [], 0
-    for term in terms:
-        if term is None or term is Ellipsis:
-            dimension += skipped if term is Ellipsis else 0
-            rest.append(term)
-            continue
-        if dimension < part.sliceable:
-            begin, end, term = _narrow(term, part.shape[dimension], dimension)
-            slices.append((dimension, begin, end))
-        elif term != slice(None):
-            raise _cuts_rows(part)
-        rest.append(term)
-        dimension += 1
-    return part.narrowed(slices), tuple(rest)
+def _shifts(part: Part, selection: Selection) -> Any:
+    """How many bytes into `part` each of the arrays' picks lies."""
+    strides = part.byte_strides()
+    try:
+        return sum(array * strides[dimension] for dimension, array in selection.arrays.items())
+    except (RuntimeError, ValueError) as error:
+        shapes = ", ".join(str(list(array.shape)) for array in selection.arrays.values())
+        raise BadIndex(
+            f"the index has arrays of shapes that can't be broadcast together: {shapes}"
+        ) from error
 
 
-def _narrow(term: Any, size: int, dimension: int) -> tuple[int, int, Any]:
-    if not isinstance(term, slice):
-        position = operator.index(term)
-        if not -size <= position < size:
-            raise IndexError(f"index {position} is out of bounds for dimension {dimension} with size {size}")
-        return position % size, position % size + 1, 0
-    begin, end, step = term.indices(size)
-    if step < 0:
-        return 0, size, term
-    return begin, max(begin, end), slice(None, None, step if step > 1 else None)
+def _one_pick(part: Part, selection: Selection) -> Part:
+    """What is read for each pick of the arrays, and for each position of the dimensions before them."""
+    first = min(selection.arrays, default=0)
+    return part.narrowed(
+        [
+            range(min(count, 1) if dimension < first or dimension in selection.arrays else count)
+            for dimension, count in enumerate(part.shape)
+        ]
+    )
 
 
-def _is_integer(term: Any) -> bool:
-    return isinstance(term, numbers.Integral) and not isinstance(term, bool)
+def _cost_of_pieces(part: Part, selection: Selection) -> int:
+    reads = 1
+    if selection.arrays:
+        reads = math.prod(_shifts(part, selection).shape) * math.prod(part.shape[: min(selection.arrays)])
+    runs = math.prod(count for count, _ in _one_pick(part, selection).region()[3])
+    return reads * (_COST_OF_A_READ + runs * _COST_OF_A_RUN)
+
+
+def _gather(reader: Reader, part: Part, selection: Selection) -> tuple[Any, list[Any]]:
+    """Reads the picks straight into their order. Gives a tensor of them, and the index that remains."""
+    framework = reader.loading.framework
+    first, shifts, pick = min(selection.arrays), _shifts(part, selection), _one_pick(part, selection)
+    count = math.prod(shifts.shape)
+    shape = [*part.shape[:first], count, *pick.shape[first + 1 :]]
+    picked = part._replace(shape=shape, size=math.prod(shape[: first + 1]) * pick.size, strides=None)
+    check_room([picked], could_map=False)
+    memory = None
+    if picked.size:
+        outer = list(zip(part.shape[:first], part.byte_strides()[:first], strict=True))[::-1]
+        memory = _native.gather(
+            reader.loading.access.loader(), pick.region(), shifts.reshape(-1).tolist(), outer
+        )
+    stored = framework.view(memory, picked)
+
+    others = [term for term, dimension in selection.terms if dimension != first]
+    if all(term is Ellipsis or (isinstance(term, slice) and term.step is None) for term in others):
+        return stored.reshape([*shape[:first], *shifts.shape, *shape[first + 1 :]]), []
+    # Where the picks' dimensions go then depends on the framework, so it moves them, with one more copy.
+    places = framework.arange(count).reshape(shifts.shape)
+    return stored, [
+        places if dimension == first else places * 0 if dimension in selection.arrays else term
+        for term, dimension in selection.terms
+    ]

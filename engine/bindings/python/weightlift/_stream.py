@@ -1,18 +1,55 @@
 """Tensors one by one, read ahead within a budget."""
 
-import itertools
-from collections.abc import Generator, Iterable
-from typing import Any
+from __future__ import annotations
 
+import contextlib
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
+
+from ._access import Access, Cache
 from ._errors import no_such_tensor
 from ._frameworks import framework_for
+from ._handle import NumpyName, TorchName
+from ._loading import DEFAULT_BUDGET_BYTES, Loading
+from ._parts import Part
 from ._progress import Progress
-from ._reader import DEFAULT_BUDGET_BYTES, Reader, stream
+from ._reader import Reader
+from ._report import Report
 from ._sources import Source
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import NDArray
+
+Sources: TypeAlias = Source | list[Source] | tuple[Source, ...]
+
+
+@overload
+def iter_tensors(
+    filename: Sources, framework: TorchName = ..., device: Any = ..., *, names: Iterable[str] | None = ...,
+    budget_bytes: int = ..., progress: Progress = ..., variant: str | None = ..., cache: Cache = ...,
+    mapped: bool = ..., dtype: Any = ..., report: Report | None = ...,
+) -> Generator[tuple[str, torch.Tensor], None, None]: ...  # fmt: skip
+
+
+@overload
+def iter_tensors(
+    filename: Sources, framework: NumpyName, device: Any = ..., *, names: Iterable[str] | None = ...,
+    budget_bytes: int = ..., progress: Progress = ..., variant: str | None = ..., cache: Cache = ...,
+    mapped: bool = ..., dtype: Any = ..., report: Report | None = ...,
+) -> Generator[tuple[str, NDArray[Any]], None, None]: ...  # fmt: skip
+
+
+@overload
+def iter_tensors(
+    filename: Sources, framework: str, device: Any = ..., *, names: Iterable[str] | None = ...,
+    budget_bytes: int = ..., progress: Progress = ..., variant: str | None = ..., cache: Cache = ...,
+    mapped: bool = ..., dtype: Any = ..., report: Report | None = ...,
+) -> Generator[tuple[str, Any], None, None]: ...  # fmt: skip
 
 
 def iter_tensors(
-    filename: Source | list[Source] | tuple[Source, ...],
+    filename: Sources,
     framework: str = "pt",
     device: Any = "cpu",
     *,
@@ -20,10 +57,14 @@ def iter_tensors(
     budget_bytes: int = DEFAULT_BUDGET_BYTES,
     progress: Progress = False,
     variant: str | None = None,
+    cache: Cache = "auto",
+    mapped: bool = False,
+    dtype: Any = None,
+    report: Report | None = None,
 ) -> Generator[tuple[str, Any], None, None]:
     """Yields `(name, tensor)` in the file's order, or for `names` in theirs, while it reads the next ones.
 
-    `filename` and `variant` are as for `safe_open`, and `filename` may be a list. Tensors that haven't been
+    The other arguments are as for `safe_open`, and `filename` may be a list. Tensors that haven't been
     yielded take `budget_bytes` at most; a larger one is read alone. Each is the caller's to keep. Closing or
     dropping the generator cancels the rest.
     """
@@ -31,9 +72,9 @@ def iter_tensors(
         raise ValueError(f"budget_bytes is {budget_bytes}: use 0 or more")
     if isinstance(names, str):
         raise TypeError("names is one string: give a list of them")
-    made = framework_for(framework, device)
+    loading = Loading(Access(cache, mapped, report), framework_for(framework, device, dtype))
     sources = filename if isinstance(filename, list | tuple) else [filename]
-    readers = [Reader(source, made, variant) for source in sources]
+    readers = [Reader(source, loading, variant) for source in sources]
 
     wanted = [(reader, name) for reader in readers for name in reader.stored]
     if names is not None:
@@ -43,9 +84,14 @@ def iter_tensors(
             if name not in owners:
                 raise no_such_tensor(name)
             wanted.append((owners[name], name))
-    runs = [
-        (reader, [reader.part(name) for _, name in run])
-        for reader, run in itertools.groupby(wanted, lambda pair: pair[0])
-    ]
+    parts = [reader.part(name) for reader, name in wanted]
     # This is no generator, so a bad file or name raises at the call.
-    return stream(runs, budget_bytes, progress)
+    return _named(parts, loading.stream(parts, budget_bytes, progress))
+
+
+def _named(parts: list[Part], tensors: Generator[Any, None, None]) -> Generator[tuple[str, Any], None, None]:
+    """Unlike zip(), it doesn't keep the latest tensor, which the caller may have dropped."""
+    with contextlib.closing(tensors):
+        for part in parts:
+            yield part.name, next(tensors)
+        next(tensors, None)  # Shows the end of the progress.

@@ -9,11 +9,14 @@ import torch
 import torch.distributed as dist
 
 from . import _native
+from ._access import Access, Cache
 from ._ctrl_c import deferring_ctrl_c
 from ._frameworks import Torch
-from ._parts import Part, Stored
+from ._loading import Loading
+from ._parts import Part
 from ._progress import wait_for
 from ._reader import Reader
+from ._report import Report
 from ._sources import Source
 
 __all__ = ["load_file"]
@@ -22,6 +25,8 @@ __all__ = ["load_file"]
 # travels with the collective that the others are already waiting in.
 _STATUS_BYTES = 64
 _SAMPLES, _SAMPLE_BYTES = 64, 1024
+# Shares are cut at multiples of this, so that no element lies in two.
+_ALIGNMENT = 8
 
 
 def load_file(
@@ -31,25 +36,46 @@ def load_file(
     group: dist.ProcessGroup | None = None,
     piece_bytes: int = 64 << 20,
     variant: str | None = None,
+    cache: Cache = "auto",
+    mapped: bool = False,
+    dtype: torch.dtype | str | None = None,
+    report: Report | None = None,
 ) -> dict[str, torch.Tensor]:
     """As `weightlift.torch.load_file`, called by every rank of `group`, each with its own way to the model.
 
     The tensors' bytes are gathered `piece_bytes` at a time, and a rank holds a few times that beyond the
     result. If one rank fails, it raises its error and the others a RuntimeError that quotes it. One that is
     killed is noticed by the backend, at the latest at the group's time-out.
+
+    With `mapped`, nothing is gathered: each rank maps the model, and the ranks of one machine share its pages.
     """
     if dist.get_rank(group) < 0:
         raise ValueError("this process is not in the group")
     failure, plan = None, None
-    with deferring_ctrl_c() as heed_ctrl_c:
+    with deferring_ctrl_c() as heed_ctrl_c, contextlib.ExitStack() as current_gpu:
         try:
-            exchange = _Exchange(filename, variant, device, group, piece_bytes)
-            plan = exchange.fingerprint()
+            framework = Torch(torch.device(device), dtype)  # So a bare "cuda" is this rank's current GPU.
+            if framework.device.type == "cuda":
+                # NCCL gathers objects on the current GPU, which is the first on every rank unless it was set.
+                current_gpu.enter_context(torch.cuda.device(framework.device))
+            if piece_bytes <= 0:
+                raise ValueError(f"piece_bytes is {piece_bytes}: use more than 0")
+            reader = Reader(filename, Loading(Access(cache, mapped, report), framework), variant)
+            is_alone = mapped or not framework.needs_bytes
+            exchange = None if is_alone else _Exchange(reader, framework.device, group, piece_bytes)
+            plan = _fingerprint(reader, exchange and exchange.share_bytes)
         except BaseException as error:
             failure = error
         _agree(group, failure, plan)
-        _agree(group, exchange.run(heed_ctrl_c), plan)
-    return exchange.tensors
+        if exchange:
+            failure, tensors = exchange.run(heed_ctrl_c), exchange.tensors
+        else:
+            try:
+                tensors = reader.load_all(lambda *_: heed_ctrl_c())
+            except BaseException as error:
+                failure = error
+        _agree(group, failure, plan)
+    return tensors
 
 
 def _agree(group: dist.ProcessGroup | None, failure: BaseException | None, plan: str | None) -> None:
@@ -62,19 +88,41 @@ def _agree(group: dist.ProcessGroup | None, failure: BaseException | None, plan:
         if their_failure is not None:
             raise RuntimeError(f"rank {rank} failed to load the checkpoint: {their_failure}")
     if len(set(answers)) > 1:
-        raise RuntimeError("the ranks differ in their tensors or in piece_bytes: give all the same")
+        raise RuntimeError(
+            "the ranks differ in their tensors, in piece_bytes or in mapped: give all the same"
+        )
+
+
+def _fingerprint(reader: Reader, share_bytes: int | None) -> str:
+    """Ranks with different weights would all get a mixture, so it takes in samples of the bytes too."""
+    stored = list(reader.stored.values())
+    sampled = stored[:: len(stored) // _SAMPLES + 1] if reader.loading.framework.needs_bytes else []
+    regions = [
+        (reader.shards[each.shard], each.offset, min(each.size, _SAMPLE_BYTES), (), 1) for each in sampled
+    ]
+    samples = bytearray(_SAMPLES * _SAMPLE_BYTES)
+    loader = Access("auto", False, None).loader()
+    load = _native.load_to_buffer(loader, regions, samples, range(0, len(samples), _SAMPLE_BYTES), None)
+    with contextlib.closing(load):
+        wait_for(load)
+    described = ascii(([(each.name, each.dtype, each.shape) for each in stored], share_bytes))
+    return hashlib.sha256(samples + described.encode()).hexdigest()
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
 
 
 class _Range(NamedTuple):
     """`size` bytes from `start` in a tensor, which lie at `place` in a share."""
 
-    tensor: Stored
+    tensor: Part
     start: int
     size: int
     place: int
 
 
-def _cut(tensors: list[Stored], share_bytes: int) -> Iterator[list[_Range]]:
+def _cut(tensors: list[Part], share_bytes: int) -> Iterator[list[_Range]]:
     """Cuts the tensors' bytes, end to end, into shares."""
     share: list[_Range] = []
     filled = 0
@@ -83,19 +131,12 @@ def _cut(tensors: list[Stored], share_bytes: int) -> Iterator[list[_Range]]:
         while start < tensor.size:
             size = min(tensor.size - start, share_bytes - filled)
             share.append(_Range(tensor, start, size, filled))
-            start, filled = start + size, filled + size
+            start, filled = start + size, filled + _aligned(size)
             if filled == share_bytes:
                 yield share
                 share, filled = [], 0
     if share:
         yield share
-
-
-def _allocate(framework: Torch, part: Part) -> torch.Tensor:
-    """On the host, our own memory has huge pages, which fill much faster."""
-    if framework.keeps_memory:
-        return framework.view(_native.Memory(part.size), part)
-    return framework.empty(part, framework.device)
 
 
 def _transport(group: dist.ProcessGroup | None, device: torch.device) -> torch.device:
@@ -110,25 +151,19 @@ class _Exchange:
     """One rank's side. It allocates everything first, so that little can fail between collectives."""
 
     def __init__(
-        self,
-        filename: Source,
-        variant: str | None,
-        device: str | int | torch.device,
-        group: dist.ProcessGroup | None,
-        piece_bytes: int,
+        self, reader: Reader, device: torch.device, group: dist.ProcessGroup | None, piece_bytes: int
     ) -> None:
-        if piece_bytes <= 0:
-            raise ValueError(f"piece_bytes is {piece_bytes}: use more than 0")
-        framework = Torch(torch.device(device))  # So a bare "cuda" is this rank's current GPU.
-        self.reader = Reader(filename, framework, variant)
+        self.loading = loading = reader.loading
         self.group, self.rank, ranks = group, dist.get_rank(group), dist.get_world_size(group)
-        self.tensors = {name: _allocate(framework, self.reader.part(name)) for name in self.reader.stored}
-        self.shards = self.reader.checkpoint.shards()
+        stored = [reader.part(name) for name in reader.stored]
+        if loading.framework.ends_on_host:
+            loading.check_room(stored)
+        allocate = loading.allocate if loading.framework.keeps_memory else loading.framework.empty
+        self.tensors = {part.name: allocate(loading.framework.result_for(part)) for part in stored}
 
         # Pieces are made equal, so that the last one too is shared by all.
-        stored = list(self.reader.stored.values())
-        total = max(sum(tensor.size for tensor in stored), 1)
-        self.share_bytes = -(-total // (ranks * -(-total // piece_bytes)))
+        total = max(sum(_aligned(tensor.size) for tensor in stored), 1)
+        self.share_bytes = _aligned(-(-total // (ranks * -(-total // piece_bytes))))
         shares = list(_cut(stored, self.share_bytes))
         shares += [[]] * (-len(shares) % ranks)
         self.pieces = [shares[first : first + ranks] for first in range(0, len(shares), ranks)]
@@ -136,23 +171,9 @@ class _Exchange:
         size = self.share_bytes + _STATUS_BYTES
         # One is read into while the other is sent.
         self.memories = [_native.Memory(size), _native.Memory(size)]
-        transport = _transport(group, framework.device)
+        transport = _transport(group, device)
         self.gathered = torch.empty((ranks, size), dtype=torch.uint8, device=transport)
         self.sent = None if transport.type == "cpu" else torch.empty_like(self.gathered[0])
-
-    def fingerprint(self) -> str:
-        """Ranks with different weights would all get a mixture, so it takes in samples of the bytes too."""
-        stored = list(self.reader.stored.values())
-        sampled = stored[:: len(stored) // _SAMPLES + 1]
-        ranges = [
-            (self.shards[each.shard], each.offset, min(each.size, _SAMPLE_BYTES), i * _SAMPLE_BYTES)
-            for i, each in enumerate(sampled)
-        ]
-        samples = bytearray(_SAMPLES * _SAMPLE_BYTES)
-        with contextlib.closing(self.reader.engine().read(ranges, samples)) as load:
-            wait_for(load)
-        described = ascii(([(each.name, each.dtype, each.shape) for each in stored], self.share_bytes))
-        return hashlib.sha256(samples + described.encode()).hexdigest()
 
     def run(self, heed_ctrl_c: Callable[[], None]) -> BaseException | None:
         """Gives this rank's failure, if any. All ranks stop at the first piece that tells of one."""
@@ -177,11 +198,12 @@ class _Exchange:
         return failure
 
     def _start(self, number: int, loads: contextlib.ExitStack) -> _native.Load:
-        ranges = [
-            (self.shards[tensor.shard], tensor.offset + start, size, place)
-            for tensor, start, size, place in self.pieces[number][self.rank]
-        ]
-        load = self.reader.engine().read(ranges, self.memories[number % 2])
+        share = self.pieces[number][self.rank]
+        regions = [(tensor.file, tensor.offset + start, size, (), 1) for tensor, start, size, _ in share]
+        places = [each.place for each in share]
+        load = _native.load_to_buffer(
+            self.loading.access.loader(), regions, self.memories[number % 2], places, None
+        )
         return loads.enter_context(contextlib.closing(load))
 
     def _gather(self, number: int, has_failed: bool) -> bool:
@@ -193,5 +215,9 @@ class _Exchange:
     def _scatter(self, number: int) -> None:
         for share, ranges in zip(self.gathered, self.pieces[number], strict=True):
             for tensor, start, size, place in ranges:
-                target = self.tensors[tensor.name].view(-1).view(torch.uint8)
-                target[start : start + size] = share[place : place + size]
+                target, received = self.tensors[tensor.name].view(-1), share[place : place + size]
+                dtype = self.loading.framework.dtype(tensor)
+                if target.dtype == dtype:
+                    target.view(torch.uint8)[start : start + size] = received
+                else:
+                    target[start // dtype.itemsize : (start + size) // dtype.itemsize] = received.view(dtype)

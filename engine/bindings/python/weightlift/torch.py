@@ -1,21 +1,29 @@
-"""In place of `safetensors.torch`, for loading."""
+"""In place of `safetensors.torch`."""
 
 import io
-from collections import defaultdict
+import os
 
 import torch
 
-from ._errors import printable
-from ._handle import safe_open
+from ._access import Access, Cache
+from ._errors import SafetensorError, printable
+from ._frameworks import Torch
+from ._handle import check_backend
+from ._into_model import aliases_in, load_into
+from ._loading import Loading
+from ._pickles import find_pickles, load_pickles
 from ._progress import Progress
-from ._sources import Source
+from ._reader import Reader
+from ._report import Report
+from ._saving import forward
+from ._sources import Source, open_file
 
-__all__ = ["load", "load_file", "load_model"]
+__all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model"]
 
 
-def load(data: bytes) -> dict[str, torch.Tensor]:
+def load(data: bytes, *, dtype: torch.dtype | str | None = None) -> dict[str, torch.Tensor]:
     """Every tensor of a checkpoint that is already in memory."""
-    return load_file(io.BytesIO(data))
+    return load_file(io.BytesIO(data), dtype=dtype)
 
 
 def load_file(
@@ -25,10 +33,29 @@ def load_file(
     backend: str = "mmap",
     progress: Progress = False,
     variant: str | None = None,
+    cache: Cache = "auto",
+    mapped: bool = False,
+    dtype: torch.dtype | str | None = None,
+    report: Report | None = None,
 ) -> dict[str, torch.Tensor]:
-    """Every tensor of a checkpoint, in the file's order. The arguments are as for `safe_open`."""
-    with safe_open(filename, "pt", device, backend=backend, variant=variant) as file:
-        return file.get_tensors(progress=progress)
+    """Every tensor of a checkpoint, in the file's order. The arguments are as for `safe_open`.
+
+    It also takes what `torch.save` writes, or an index or a folder of such files. It then gives whatever
+    `torch.load(map_location=device, weights_only=True)` would, and so runs none of the file's code.
+    """
+    check_backend(backend)
+    loading = Loading(Access(cache, mapped, report), Torch("cpu" if device is None else device, dtype))
+    # A stream can be read only once.
+    source = filename if variant or isinstance(filename, str | bytes | os.PathLike) else open_file(filename)
+    try:
+        reader = Reader(source, loading, variant)
+    except (SafetensorError, FileNotFoundError):
+        if (pickles := find_pickles(source, variant)) is None:
+            raise
+    else:
+        return reader.load_all(progress)
+    tensors: dict[str, torch.Tensor] = load_pickles(pickles, loading, progress)
+    return tensors
 
 
 def load_model(
@@ -40,17 +67,25 @@ def load_model(
     backend: str = "mmap",
     progress: Progress = False,
     variant: str | None = None,
+    cache: Cache = "auto",
+    mapped: bool = False,
+    dtype: torch.dtype | str | None = None,
+    report: Report | None = None,
 ) -> tuple[set[str], list[str]]:
-    """Loads a checkpoint into `model`, whose tied weights it need hold only once.
+    """Loads a checkpoint straight into `model`'s own memory. The file need hold tied weights only once.
 
     Returns the model's names that got nothing, and the file's that weren't needed. If `strict`, any of either
-    raises RuntimeError.
+    raises RuntimeError. After an error in reading, the model holds some old values and some new.
+
+    A module with its own way of loading, such as a hook, is given whole tensors on `device`.
     """
-    loaded = load_file(filename, device, backend=backend, progress=progress, variant=variant)
-    aliases = _aliases(model.state_dict(), loaded)
-    result = model.load_state_dict(loaded, strict=False)
+    check_backend(backend)
+    loading = Loading(Access(cache, mapped, report), Torch("cpu" if device is None else device, dtype))
+    reader = Reader(filename, loading, variant)
+    aliases = aliases_in(model.state_dict(), reader.stored)
+    result = load_into(model, reader, progress)
     missing = set(result.missing_keys).difference(aliases)
-    unexpected = [*result.unexpected_keys, *(name for name in aliases if name in loaded)]
+    unexpected = [*result.unexpected_keys, *(name for name in aliases if name in reader.stored)]
     if strict and (missing or unexpected):
         lines = [f"Error(s) in loading state_dict for {type(model).__name__}:"]
         for kind, names in (("Missing", missing), ("Unexpected", unexpected)):
@@ -61,27 +96,24 @@ def load_model(
     return missing, unexpected
 
 
-def _aliases(state: dict[str, torch.Tensor], loaded: dict[str, torch.Tensor]) -> list[str]:
-    """The names that another covers. One that spans a storage stands for it: the file's, if any."""
-    sharers = defaultdict(list)
-    for name, tensor in state.items():
-        if (
-            isinstance(tensor, torch.Tensor)
-            and tensor.layout == torch.strided
-            and not tensor.is_meta
-            and tensor.numel()
-        ):
-            storage = tensor.untyped_storage()
-            if storage.data_ptr() != 0:
-                sharers[tensor.device, storage.data_ptr(), storage.nbytes()].append(name)
-    aliases: list[str] = []
-    for names in sharers.values():
-        if spanning := [name for name in names if _spans_storage(state[name])]:
-            chosen = min(spanning, key=lambda name: (name not in loaded, name))
-            aliases += sorted(name for name in names if name != chosen)
-    return aliases
+def save(tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """Calls `safetensors.torch.save`."""
+    data: bytes = forward("torch", "save", tensors, metadata)
+    return data
 
 
-def _spans_storage(tensor: torch.Tensor) -> bool:
-    size = tensor.numel() * tensor.element_size()
-    return bool(tensor.storage_offset() == 0 and size == tensor.untyped_storage().nbytes())
+def save_file(
+    tensors: dict[str, torch.Tensor], filename: str | os.PathLike[str], metadata: dict[str, str] | None = None
+) -> None:
+    """Calls `safetensors.torch.save_file`."""
+    forward("torch", "save_file", tensors, filename, metadata)
+
+
+def save_model(
+    model: torch.nn.Module,
+    filename: str | os.PathLike[str],
+    metadata: dict[str, str] | None = None,
+    force_contiguous: bool = True,
+) -> None:
+    """Calls `safetensors.torch.save_model`."""
+    forward("torch", "save_model", model, filename, metadata, force_contiguous)

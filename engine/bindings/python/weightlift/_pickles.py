@@ -1,0 +1,233 @@
+"""Loads what `torch.save` writes. PyTorch's restricted unpickler builds the objects, and we fill their storages."""
+
+import contextlib
+import inspect
+import io
+import itertools
+import json
+import os
+import pickle
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import torch
+from torch._weights_only_unpickler import Unpickler
+
+from . import _native
+from ._archive import SIGNATURE, Archive
+from ._engine import shared_engine
+from ._errors import SafetensorError, printable
+from ._frameworks import Torch, name_of
+from ._loading import Loading
+from ._parts import Part, is_castable
+from ._progress import Progress
+from ._sources import Source, open_file
+
+# As transformers, diffusers and PEFT name a folder's model.
+_MODEL_NAMES = "pytorch_model", "diffusion_pytorch_model", "adapter_model"
+_MOST_INDEX_BYTES = 100_000_000
+# The old form starts with a pickle of this number.
+_OLD_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+
+
+class Pickles(NamedTuple):
+    archives: list[Archive]
+    listed: list[str] | None  # The tensors' names, if there is an index.
+
+
+def find_pickles(source: Source, variant: str | None) -> Pickles | None:
+    """None if the source doesn't claim to be such files, and the error for a checkpoint should stand."""
+    path = Path(os.fsdecode(source)) if isinstance(source, str | bytes | os.PathLike) else None
+    if path is not None and path.is_dir():
+        path = source = _model_in(path, variant)
+        if source is None:
+            return None
+    elif variant or (path is not None and not path.exists()):
+        return None
+
+    file = open_file(source)
+    if archive := _archive_in(file):
+        return Pickles([archive], None)
+    if path is None or (weight_map := _weight_map_in(file)) is None:
+        return None
+    archives = []
+    for name in dict.fromkeys(weight_map.values()):
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts or "\0" in name:
+            return None
+        shard = open_file(path.parent / name)
+        if (archive := _archive_in(shard)) is None:
+            _native.Checkpoint.from_file(shard)  # Says what it is, if it is a Git LFS pointer, say.
+            return None
+        archives.append(archive)
+    return Pickles(archives, list(weight_map))
+
+
+def _model_in(folder: Path, variant: str | None) -> Path | None:
+    """A pickle never stands in for a checkpoint of the same name that failed to open."""
+    tag = f".{variant}" if variant else ""
+    for name in _MODEL_NAMES:
+        if any(folder.glob(f"{name.removeprefix('pytorch_')}*.safetensors*")):
+            return None
+        for ending in f"{tag}.bin", f".bin.index{tag}.json", f"{tag}.bin.index.json":
+            if (folder / (name + ending)).exists():
+                return folder / (name + ending)
+    return None
+
+
+def _archive_in(file: _native.File) -> Archive | None:
+    start = file.read(0, min(file.size(), 32))
+    if start.startswith(b"\x80") and _OLD_MAGIC in start:
+        raise SafetensorError(
+            printable(
+                f"'{file.name()}' is in the form that PyTorch wrote before 1.6, which is no zip archive: "
+                "load it with torch.load, and save it again"
+            )
+        )
+    if not start.startswith(SIGNATURE):
+        return None
+    archive = Archive(file)
+    if "constants.pkl" in archive:
+        raise archive.refusal("is a TorchScript program, not weights: load it with torch.jit.load")
+    return archive if "data.pkl" in archive else None
+
+
+def _weight_map_in(file: _native.File) -> dict[str, str] | None:
+    if not file.name().endswith(".json") or file.size() > _MOST_INDEX_BYTES:
+        return None
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        weight_map: dict[str, str] = json.loads(file.read(0, file.size()))["weight_map"]
+        if weight_map and all(
+            name.endswith((".bin", ".pt", ".pth", ".ckpt")) for name in weight_map.values()
+        ):
+            return weight_map
+    return None
+
+
+def load_pickles(pickles: Pickles, loading: Loading, progress: Progress) -> Any:
+    assert isinstance(loading.framework, Torch)
+    shards = [_Shard(archive, loading.framework) for archive in pickles.archives]
+    tensors = iter(
+        loading.load([part for shard in shards for part in shard.parts], progress, could_stream=False)
+    )
+    loaded = [shard.build(list(itertools.islice(tensors, len(shard.parts)))) for shard in shards]
+    if pickles.listed is None:
+        return loaded[0]
+
+    merged: dict[str, Any] = {}
+    for archive, state in zip(pickles.archives, loaded, strict=True):
+        if not isinstance(state, dict):
+            raise archive.refusal(f"holds a {type(state).__name__}, but a shard must be a dict of tensors")
+        if twice := merged.keys() & state.keys():
+            raise archive.refusal(f"has {min(twice)!r}, as another shard does: they are of different saves")
+        merged |= state
+    if absent := [name for name in pickles.listed if name not in merged]:
+        warnings.warn(
+            f"The index lists {len(absent)} tensors that no shard has, such as {absent[0]!r}.", stacklevel=3
+        )
+    return merged
+
+
+class _Shard:
+    """One archive. Load its `parts`, which are its storages, and give their tensors to build()."""
+
+    def __init__(self, archive: Archive, framework: Torch) -> None:
+        self._archive, self._framework = archive, framework
+        self._sizes: dict[str, int] = {}
+        self.parts: list[Part] = []
+        # These are rare, and need all of their bytes changed: PyTorch reads them itself.
+        self._is_left_to_torch = archive.is_compressed()
+        if self._is_left_to_torch:
+            return
+        extents = archive.extents(_native.Loader(shared_engine(), _native.Cache.auto, False, None))
+        order = archive.file.read(*extents["byteorder"]) if "byteorder" in extents else b"little"
+        self._is_left_to_torch = order != sys.byteorder.encode()
+        if self._is_left_to_torch:
+            return
+
+        self._pickle = archive.file.read(*extents["data.pkl"])
+        extents = {name[5:]: extent for name, extent in extents.items() if name.startswith("data/")}
+        self._sizes = {key: size for key, (_, size) in extents.items()}
+        # Only the pickle tells a storage's dtype, so for a cast it is first read without the storages.
+        dtypes: dict[str, torch.dtype] = {}
+        if framework.casts:
+            self._unpickle(lambda key, dtype: _meta(self._sizes[key], dtypes.setdefault(key, dtype)), "meta")
+        for key, (offset, size) in extents.items():
+            dtype = dtypes.get(key, torch.uint8)
+            # With no sliceable dimension, it is aligned for any dtype.
+            self.parts.append(
+                Part(key, name_of(dtype), [size // dtype.itemsize], size, 0, archive.file, offset)
+            )
+
+    def build(self, tensors: list[torch.Tensor]) -> Any:
+        device = self._framework.device
+        if self._is_left_to_torch:
+            with self._refusing():
+                built = torch.load(self._archive.stream(), map_location=device, weights_only=True)
+        else:
+            by_key = dict(zip(self._sizes, tensors, strict=True))
+            casts = self._framework.casts
+            built = self._unpickle(
+                lambda key, dtype: (by_key[key].untyped_storage(), by_key[key].dtype if casts else dtype),
+                device,
+            )
+        if self._framework.casts:
+            _cast_the_rest(built, self._framework.cast_dtype(), set())
+        return built
+
+    def _unpickle(
+        self, storage_for: Callable[[str, torch.dtype], tuple[Any, torch.dtype]], device: Any
+    ) -> Any:
+        def persistent_load(saved_id: Any) -> Any:
+            _, kind, key, _, count = saved_id
+            dtype = torch.uint8 if kind is torch.UntypedStorage else kind.dtype
+            if self._sizes.get(key) != count * dtype.itemsize:
+                raise pickle.UnpicklingError(f"it has no storage {key!r} of {count * dtype.itemsize} bytes")
+            storage, dtype = storage_for(key, dtype)
+            return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+        unpickler: Any = Unpickler(io.BytesIO(self._pickle), encoding="utf-8")
+        unpickler.persistent_load = persistent_load
+        with self._refusing(), _as_within_torch_load(device):
+            return unpickler.load()
+
+    @contextlib.contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, OSError, torch.cuda.OutOfMemoryError):
+            raise
+        except Exception as error:  # A damaged pickle can raise anything.
+            raise self._archive.refusal(f"can't be loaded as weights alone: {error!r}") from error
+
+
+def _meta(size: int, dtype: torch.dtype) -> tuple[Any, torch.dtype]:
+    return torch.UntypedStorage(size, device="meta"), dtype
+
+
+@contextlib.contextmanager
+def _as_within_torch_load(device: Any) -> Iterator[None]:
+    """Tensors that have no storage of their own ask for the device, and sparse ones are checked at the end."""
+    state: Any = getattr(torch.serialization, "_serialization_tls", None) or torch._utils._thread_local_state
+    state.map_location = device
+    try:
+        yield
+    finally:
+        state.map_location = None
+        validate: Any = torch._utils._validate_loaded_sparse_tensors
+        validate(**dict.fromkeys(inspect.signature(validate).parameters.keys() & {"weights_only"}, True))
+
+
+def _cast_the_rest(built: Any, dtype: torch.dtype, seen: set[int]) -> None:
+    """Casts the tensors whose storages had no dtype, as those of 8-bit floats don't, or that PyTorch read."""
+    if id(built) in seen:
+        return
+    seen.add(id(built))
+    if isinstance(built, torch.Tensor):
+        if built.dtype != dtype and is_castable(name_of(built.dtype)):
+            built.data = built.data.to(dtype)
+    elif isinstance(built, dict | list | tuple | set):
+        for member in built.values() if isinstance(built, dict) else built:
+            _cast_the_rest(member, dtype, seen)

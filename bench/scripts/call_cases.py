@@ -153,6 +153,7 @@ CASES: dict[str, Callable[[Any, str], Timed]] = {
 def measure(package: str, case: str, path: str) -> dict[str, float]:
     torch.ones(1 << 20).clone()  # Starts PyTorch's threads.
     load = CASES[case](sys.modules[package], path)
+    time.sleep(0.02)  # Until they have stopped spinning.
     start = time.perf_counter()
     tensors = load()
     seconds = time.perf_counter() - start

@@ -36,7 +36,8 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, **environment},
+            # LLVM's OpenMP would spin for 200 ms. This is enough to keep its threads awake between calls.
+            env={**os.environ, **environment, "KMP_BLOCKTIME": "10"},
         )
 
     def run(self, package: str, case: str, path: Path) -> Figures:

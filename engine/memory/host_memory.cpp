@@ -138,11 +138,13 @@ void HostMemory::discard_for_good(std::byte* data, size_t size) {
   if (kind_ != Kind::File && (begin | end) % kHugePageBytes != 0) {
     // One range covers all the holes: a range for each would use up the mappings that a process may have.
     std::unique_lock lock(lock_);
+    const std::pair before(holes_begin_, holes_end_);
     holes_begin_ = std::min(holes_begin_, align_down(begin, kHugePageBytes));
     holes_end_ = std::max(holes_end_, std::min<uint64_t>(align_up(end, kHugePageBytes), mapped_bytes_));
     const std::pair holes(holes_begin_, holes_end_);
     lock.unlock();
-    advise(holes.first, holes.second, MADV_NOHUGEPAGE);
+    // This one waits for every thread of the process that is faulting memory in.
+    if (holes != before) advise(holes.first, holes.second, MADV_NOHUGEPAGE);
     // This advice splits a huge page that it covers only in part.
     const uint64_t head_end = std::min(end, align_up(begin, kHugePageBytes));
     advise(begin, head_end, kernel::kFree);

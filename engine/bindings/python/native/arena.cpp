@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "common/failure.h"
 #include "helpers.h"
@@ -25,10 +26,47 @@ constexpr int kPopulateWrite = 23;  // An madvise of Linux 5.14. Where it is ref
 
 size_t round_up(size_t number, size_t unit) { return (number + unit - 1) / unit * unit; }
 
+// A tensor may have got the page meanwhile, so the write changes nothing. The advice alone would hold up
+// every mmap in the process while a huge page is cleared. It is for where the write got only a small page.
+void fault_in(std::byte* page) {
+  __atomic_fetch_or(reinterpret_cast<volatile unsigned char*>(page), 0, __ATOMIC_RELAXED);
+  madvise(page, kHugePage, kPopulateWrite);
+}
+
 }  // namespace
 
+bool SharedAllocation::drop(size_t part) noexcept {
+  is_dropped_[part] = true;
+  if (!parts_.empty()) parts_[part] = {};
+  return parts_.empty() && !std::exchange(has_dropped_, true);
+}
+
+// If it fails, all stays until the last part is dropped.
+void SharedAllocation::split() noexcept {
+  Result<std::vector<Buffer>> parts = whole_.split(extents_);
+  if (!parts) return;
+  parts_ = std::move(*parts);
+  for (size_t part = 0; part < parts_.size(); ++part) {
+    if (is_dropped_[part]) parts_[part] = {};
+  }
+}
+
 Memory::~Memory() {
-  if (const std::shared_ptr<Arena> arena = arena_.lock()) arena->take_back(std::move(buffer_));
+  const std::shared_ptr<Arena> arena = arena_.lock();
+  if (!shared_) {
+    if (arena) arena->take_back(std::move(buffer_));
+  } else if (shared_->drop(part_)) {
+    arena ? arena->split_later(shared_) : shared_->split();
+  }
+}
+
+Arena::~Arena() {
+  for (size_t left = unsplit_.size(); left > 0; --left) split_later(nullptr);
+}
+
+void Arena::split_later(const std::shared_ptr<SharedAllocation>& shared) noexcept {
+  if (const auto oldest = unsplit_.front().lock()) oldest->split();
+  unsplit_ = {unsplit_.back(), shared};
 }
 
 Memory Arena::allocate(size_t size) {
@@ -78,7 +116,7 @@ void Arena::fault_in_ahead() {
   const std::byte* end = slab_.data() + std::min(slab_.size(), std::min(kFaultedAhead, bytes_made_));
   for (; faulted_up_to_ < end; faulted_up_to_ += kHugePage) {
     do_in_background([anchor = std::weak_ptr(slab_anchor_), page = faulted_up_to_] {
-      if (const auto held = anchor.lock()) madvise(page, kHugePage, kPopulateWrite);
+      if (const auto held = anchor.lock()) fault_in(page);
     });
   }
 }

@@ -16,6 +16,14 @@
 namespace weightlift::python {
 namespace {
 
+// Waking a thread can take as long as copying half a megabyte. So one that expects to be needed soon looks
+// out for that, for a moment, before it sleeps. Yielding keeps it out of the way of any other thread.
+template <typename Condition>
+void look_out_for(const Condition& condition) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  while (!condition() && std::chrono::steady_clock::now() < end) sched_yield();
+}
+
 class Helpers {
  public:
   // It is never destroyed, since its threads are never joined. A forked child has none of them, and may find
@@ -42,6 +50,7 @@ class Helpers {
     }
     if (threads_ == 0) return;
     tasks_.push_back(std::move(task));
+    has_tasks_.store(true);
     lock.unlock();
     posted_.notify_one();
   }
@@ -59,12 +68,16 @@ class Helpers {
     std::unique_lock lock(mutex_);
     while (true) {
       ++idle_;
+      lock.unlock();
+      look_out_for([this] { return has_tasks_.load(); });
+      lock.lock();
       const bool has_task =
           posted_.wait_for(lock, std::chrono::seconds(1), [this] { return !tasks_.empty(); });
       --idle_;
       if (!has_task) break;
       std::function<void()> task = std::move(tasks_.front());
       tasks_.pop_front();
+      has_tasks_.store(!tasks_.empty());
       lock.unlock();
       task();
       task = nullptr;  // What it holds may be slow to free.
@@ -78,6 +91,7 @@ class Helpers {
   std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<std::function<void()>> tasks_;
+  std::atomic<bool> has_tasks_ = false;  // For those who look out without the mutex.
   size_t threads_ = 0;
   size_t idle_ = 0;
 };
@@ -95,6 +109,7 @@ class SharedWork {
   }
 
   void wait() const {
+    look_out_for([this] { return done_.load() == count_; });
     for (size_t done = 0; (done = done_.load()) < count_;) done_.wait(done);
   }
 

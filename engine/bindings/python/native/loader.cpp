@@ -71,7 +71,7 @@ void add_loader(nb::module_& module) {
   nb::class_<Loader>(module, "Loader")
       .def(nb::init<Engine&, Cache, bool, Tally*>(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::keep_alive<1, 2>(), nb::keep_alive<1, 5>())
-      .def("allocate", [](const Loader& loader, size_t size) { return loader.arena().allocate(size); });
+      .def("allocate", [](const Loader& loader, size_t size) { return loader.arena()->allocate(size); });
 }
 
 }  // namespace weightlift::python

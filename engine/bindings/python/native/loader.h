@@ -42,7 +42,7 @@ class Loader {
   Engine& engine() const { return *engine_; }
   Cache cache() const { return cache_; }
   bool maps() const { return maps_; }
-  Arena& arena() const { return *arena_; }
+  const std::shared_ptr<Arena>& arena() const { return arena_; }
 
   // Adds the report to the tally, and logs the fallbacks that are new. That runs Python code, so other
   // threads may run meanwhile.

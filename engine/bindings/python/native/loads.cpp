@@ -9,6 +9,7 @@
 #include <numeric>
 #include <optional>
 
+#include "cached_copier.h"
 #include "common/reusable_cuda_sink.h"
 #include "loader.h"
 
@@ -172,6 +173,20 @@ std::unique_ptr<Batch> load_to_cuda_addresses(Loader& loader, const std::vector<
   batch->submit(reads_of(parts, destination_of), after);
   return batch;
 }
+
+// Copies regions out of the page cache to host addresses, up to the first that isn't there. Returns how many.
+size_t copy_while_cached(Loader& loader, const std::vector<Region>& regions,
+                         const std::vector<uintptr_t>& addresses) {
+  CachedCopier copier(loader);
+  size_t count = 0;
+  for (const detail::Placeable& part : parts_for(regions)) {
+    if (!copier.would_copy(part) || !copier.copy(part, reinterpret_cast<std::byte*>(addresses.at(count))))
+      break;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    ++count;
+  }
+  return count;
+}
 // NOLINTEND(performance-no-int-to-ptr)
 
 // Where load_to_new_memory() would put each region in its one allocation.
@@ -232,6 +247,7 @@ void add_loads(nb::module_& module) {
   module.def("load_to_host_addresses", load_to_host_addresses, keeps_loader);
   module.def("load_to_cuda_addresses", load_to_cuda_addresses, given, given, given, given, after,
              keeps_loader);
+  module.def("copy_while_cached", copy_while_cached);
   module.def("gather", gather);
   module.def("lay_out", lay_out);
   module.def("writable_size", [](nb::handle buffer) { return WritableView(buffer).size(); });

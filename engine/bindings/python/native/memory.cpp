@@ -13,7 +13,7 @@ namespace weightlift::python {
 namespace {
 
 int export_memory(PyObject* self, Py_buffer* view, int flags) {
-  Buffer& buffer = nb::inst_ptr<Memory>(self)->buffer();
+  const std::span<std::byte> buffer = nb::inst_ptr<Memory>(self)->bytes();
   return PyBuffer_FillInfo(view, self, buffer.data(), static_cast<Py_ssize_t>(buffer.size()), /*readonly=*/0,
                            flags);
 }
@@ -34,7 +34,7 @@ void add_memory(nb::module_& module) {
   nb::class_<Memory>(module, "Memory", nb::type_slots(slots.data()))
       .def("__init__",
            [](Memory* self, uint64_t size) { new (self) Memory(or_throw(Buffer::allocate(size))); })
-      .def("__len__", [](Memory& memory) { return memory.buffer().size(); });
+      .def("__len__", [](Memory& memory) { return memory.bytes().size(); });
 }
 
 }  // namespace weightlift::python

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <deque>
 #include <memory>
 #include <unordered_map>
 
@@ -31,12 +32,9 @@ uint64_t alignment_of(const TensorInfo& tensor) {
 // Parts that are read as one load, each into memory of its own.
 class Group {
  public:
-  Group(Loader& loader, std::vector<Placeable> parts, const std::optional<Fence>& after)
-      : loader_(&loader), buffers_(detail::place_parts(parts, loader.maps())) {
-    std::vector<Read> reads;
-    reads.reserve(parts.size());
-    for (size_t i = 0; i < parts.size(); ++i)
-      reads.push_back(parts[i].read_into(parts[i].within(buffers_[i])));
+  Group(Loader& loader, std::vector<Placeable> parts, const std::optional<Fence>& after) : loader_(&loader) {
+    const std::vector<Read> reads =
+        loader.maps() || parts.size() == 1 ? place_apart(parts) : place_together(parts);
     LoadOptions options{.cache = loader.cache()};
     if (after && after->state() == FenceState::Active) options.wait_for.push_back(*after);
     load_ = or_throw(loader.engine().submit(reads, options));
@@ -55,7 +53,7 @@ class Group {
   }
 
   // Waits for the whole group. Several threads may, each for its own part.
-  Result<Buffer> take(size_t part) {
+  Result<Memory> take(size_t part) {
     wait_for(fence_);
     if (load_) {
       const Result<Report> report = load_->wait();
@@ -64,12 +62,35 @@ class Group {
       if (report) loader_->account_for(*report);
     }
     if (failure_) return *failure_;
-    return std::move(buffers_[part]);
+    return std::move(memories_[part]);
   }
 
  private:
+  std::vector<Read> place_apart(std::vector<Placeable>& parts) {
+    std::vector<Buffer> buffers = detail::place_parts(parts, loader_->maps());
+    std::vector<Read> reads;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      reads.push_back(parts[i].read_into(parts[i].within(buffers[i])));
+      memories_.emplace_back(std::move(buffers[i]));
+    }
+    return reads;
+  }
+
+  std::vector<Read> place_together(const std::vector<Placeable>& parts) {
+    const TensorLayout layout = detail::lay_out_parts(parts);
+    Buffer whole = or_throw(Buffer::allocate(layout.size, layout.alignment));
+    const Destination start(whole);
+    const auto shared = std::make_shared<SharedAllocation>(std::move(whole), layout.extents);
+    std::vector<Read> reads;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      reads.push_back(parts[i].read_into(start.after(layout.extents[i].offset)));
+      memories_.emplace_back(shared, i, loader_->arena());
+    }
+    return reads;
+  }
+
   Loader* loader_;
-  std::vector<Buffer> buffers_;
+  std::deque<Memory> memories_;
   std::optional<Load> load_;  // Until someone has seen its end.
   Fence fence_ = Fence::signaled();
   std::optional<Error> failure_;
@@ -100,13 +121,13 @@ class TensorSource {
     if (const auto guess = guesses_.extract(tensor); guess && guess.mapped().cut == cut) {
       read_ahead(call, cut, /*was_guessed=*/true);
       // Its group may have failed for another tensor's sake. If not, reading it alone fails in the same way.
-      Result<Buffer> buffer = guess.mapped().group->take(guess.mapped().part);
-      return buffer ? Memory(std::move(*buffer)) : Memory(or_throw(Group(*loader_, {part}, {}).take(0)));
+      Result<Memory> memory = guess.mapped().group->take(guess.mapped().part);
+      return or_throw(memory ? std::move(memory) : Group(*loader_, {part}, {}).take(0));
     }
     if (std::optional<Memory> copied = copy_from_cache(part)) return std::move(*copied);
     Group alone(*loader_, {part}, {});
     read_ahead(call, cut, /*was_guessed=*/false);
-    return Memory(or_throw(alone.take(0)));
+    return or_throw(alone.take(0));
   }
 
  private:
@@ -127,15 +148,19 @@ class TensorSource {
   }
 
   std::optional<Memory> copy_from_cache(const Placeable& part) {
-    if (loader_->maps() || loader_->cache() == Cache::Direct) return std::nullopt;
-    std::optional<Memory> copied = copier_.copy(part);
-    if (copied || part.bytes == 0 || part.bytes > kLargestSmallTensor || !most_bytes_ahead_ ||
-        !forecast_.is_outrun(*most_bytes_ahead_)) {
-      return copied;
+    if (loader_->maps()) return std::nullopt;
+    if (!copier_.would_copy(part)) {
+      if (loader_->cache() == Cache::Direct || part.bytes == 0 || part.bytes > kLargestSmallTensor ||
+          !most_bytes_ahead_ || !forecast_.is_outrun(*most_bytes_ahead_)) {
+        return std::nullopt;
+      }
+      // Our own memory can't hold all the neighbours until they are wanted, but the page cache may.
+      copier_.fetch_around(part);
+      if (!copier_.would_copy(part)) return std::nullopt;
     }
-    // Our own memory can't hold all the neighbours until they are wanted, but the page cache may.
-    copier_.fetch_around(part);
-    return copier_.copy(part);
+    Memory memory = loader_->arena()->allocate(static_cast<size_t>(part.bytes));
+    if (!copier_.copy(part, memory.bytes().data())) return std::nullopt;
+    return memory;
   }
 
   void read_ahead(const Forecast::Call& call, const Cut& cut, bool was_guessed) {

@@ -23,6 +23,7 @@ from ._reader import Reader
 
 # With the engine's staging memory and the piece that is being copied, this stays under 64 MiB.
 _BUDGET_BYTES = 20 << 20
+_LARGE_BYTES = 64 << 20
 
 Show = Callable[[int], object]
 
@@ -85,18 +86,11 @@ def _is_plain(tensor: torch.Tensor) -> bool:
         return False
     if tensor.is_meta or tensor.is_quantized or tensor.is_nested or tensor.is_inference():
         return False
-    if tensor.device.type not in ("cpu", "cuda") or not tensor.numel():
+    if not (tensor.is_cpu or tensor.is_cuda) or not tensor.numel():
         return False
-    storage = tensor.untyped_storage()
-    is_expanded = any(
-        stride == 0 and count > 1 for count, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    # Its storage may have been freed.
-    return (
-        not is_expanded
-        and storage.data_ptr() != 0
-        and _span(tensor)[2] <= storage.data_ptr() + storage.nbytes()
-    )
+    storage = tensor.untyped_storage()  # It may have been freed.
+    start = storage.data_ptr()
+    return start != 0 and _span(tensor)[2] <= start + storage.nbytes() and 0 not in tensor.stride()
 
 
 def _takes_nothing(target: torch.Tensor, part: Part) -> bool:
@@ -105,10 +99,14 @@ def _takes_nothing(target: torch.Tensor, part: Part) -> bool:
     )
 
 
-def _span(tensor: torch.Tensor) -> tuple[str, int, int]:
-    """Its device, and the addresses between which its elements lie."""
-    last = sum((count - 1) * stride for count, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return str(tensor.device), tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+def _span(tensor: torch.Tensor) -> tuple[int, int, int]:
+    """Its GPU's number or -1, and the addresses between which its elements lie."""
+    elements, start = tensor.numel(), tensor.data_ptr()
+    if not tensor.is_contiguous():
+        elements = 1 + sum(
+            (count - 1) * step for count, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+    return tensor.get_device(), start, start + elements * tensor.element_size()
 
 
 def _overlaps(targets: dict[str, torch.Tensor], fillable: Container[str]) -> tuple[set[str], set[str]]:
@@ -116,7 +114,7 @@ def _overlaps(targets: dict[str, torch.Tensor], fillable: Container[str]) -> tup
     whose order must be left to PyTorch."""
     spans = {name: _span(target) for name, target in targets.items() if name in fillable or _is_plain(target)}
     clusters: list[list[str]] = []
-    reach = ("", 0)
+    reach = (-1, 0)
     for name in sorted(spans, key=spans.__getitem__):
         device, begin, end = spans[name]
         if (device, begin) >= reach:
@@ -156,14 +154,22 @@ def _fill_directly(
     reader: Reader, device: torch.device, pairs: list[tuple[Part, torch.Tensor]], show: Show
 ) -> None:
     loader = reader.loading.access.loader()
-    parts, targets = zip(*pairs, strict=True)
     if device.type == "cuda":
-        load = start_to_cuda(loader, parts, targets, None)
+        parts, targets = zip(*pairs, strict=True)
+        load, left = start_to_cuda(loader, parts, targets, None), pairs
     else:
-        addresses = [target.data_ptr() for target in targets]
-        load = _native.load_to_host_addresses(loader, [part.region() for part in parts], addresses)
+        # The engine copies large cached tensors at full speed, but takes small neighbours through its staging.
+        small = [pair for pair in pairs if pair[0].size < _LARGE_BYTES]
+        copied = _native.copy_while_cached(loader, *_regions_and_addresses(small))
+        left = small[copied:] + [pair for pair in pairs if pair[0].size >= _LARGE_BYTES]
+        load = _native.load_to_host_addresses(loader, *_regions_and_addresses(left))
     with contextlib.closing(load):
-        wait_for(load, sum(part.size for part in parts), lambda done, _: show(done))
+        total = sum(part.size for part, _ in pairs)
+        wait_for(load, sum(part.size for part, _ in left), lambda done, of: show(total - of + done))
+
+
+def _regions_and_addresses(pairs: list[tuple[Part, torch.Tensor]]) -> tuple[list[Any], list[int]]:
+    return [part.region() for part, _ in pairs], [target.data_ptr() for _, target in pairs]
 
 
 def _fill_in_pieces(

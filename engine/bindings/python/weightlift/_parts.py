@@ -44,7 +44,7 @@ class Part(NamedTuple):
 
     def byte_strides(self) -> list[int]:
         if self.strides is not None:
-            return self.strides
+            return list(self.strides)
         strides, stride = [], self.element_bytes()
         for count in reversed(self.shape):
             strides.append(stride)
@@ -53,12 +53,13 @@ class Part(NamedTuple):
 
     def narrowed(self, ranges: Sequence[range]) -> "Part":
         """Each of `ranges` ascends, and is for one of the first dimensions."""
-        shape, strides, offset = list(self.shape), list(self.byte_strides()), self.offset
+        element = self.element_bytes()
+        shape, strides, offset = list(self.shape), self.byte_strides(), self.offset
         for dimension, chosen in enumerate(ranges):
             offset += chosen.start * strides[dimension]
             shape[dimension] = len(chosen)
             strides[dimension] *= chosen.step
-        size = self.size and self.element_bytes() * math.prod(shape)
+        size = self.size and element * math.prod(shape)
         return Part(
             self.name,
             self.dtype,

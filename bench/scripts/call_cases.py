@@ -1,4 +1,4 @@
-"""The calls that calls.py times. Run as a program, it serves them in a process that has imported both packages.
+"""The calls that calls.py times. Run as a program, it serves them, with both packages imported.
 
 A case takes `weightlift` or `safetensors` and a path, does its set-up, and gives the function to time. Where
 safetensors gives a view of its mapping, the case copies it, so that both give memory that the caller owns.

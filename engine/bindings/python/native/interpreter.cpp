@@ -21,8 +21,9 @@ std::pair<const char*, int> kind_of(const Error& error) {
       return {number == ENOMEM ? "memory" : "system", number};
     case ErrorCode::InvalidArgument:
       return {number != 0 ? "system" : "value", number};
-    case ErrorCode::OutOfRange:
     case ErrorCode::Truncated:
+      return {"cut short", 0};
+    case ErrorCode::OutOfRange:
     case ErrorCode::InvalidFormat:
     case ErrorCode::Unsupported:
       return {"value", 0};
@@ -64,10 +65,14 @@ void translate_failures() {
   });
 }
 
+void heed_signals() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void wait_for(const Fence& fence) {
   while (fence.state() == FenceState::Active) {
     without_gil([&] { return fence.wait(std::chrono::milliseconds(50)); });
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    heed_signals();
   }
 }
 

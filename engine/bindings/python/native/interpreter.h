@@ -40,6 +40,9 @@ auto without_gil(const Body& body) {
   return body();
 }
 
+// Runs the handlers of signals that have come, and so raises for Ctrl-C.
+void heed_signals();
+
 // Waits without the GIL until the fence is no longer Active. Ctrl-C raises from here, with the work under
 // way.
 void wait_for(const Fence& fence);

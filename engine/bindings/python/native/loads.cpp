@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -56,6 +57,9 @@ struct CudaSink {
 class Batch {
  public:
   explicit Batch(Loader& loader) : loader_(&loader) {}
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+  ~Batch() { close(); }
 
   // `after` is a load that must succeed before this one starts, or null.
   void submit(const std::vector<Read>& reads, const Batch* after) {
@@ -84,11 +88,9 @@ class Batch {
   }
 
   void close() {
-    without_gil([this] {
-      load_.reset();
-      buffers.clear();
-      attachment.reset();
-    });
+    if (load_) without_gil([this] { load_.reset(); });
+    buffers.clear();
+    attachment.reset();
     view.reset();
   }
 
@@ -182,7 +184,7 @@ size_t copy_while_cached(Loader& loader, const std::vector<Region>& regions,
   for (const detail::Placeable& part : parts_for(regions)) {
     if (!copier.would_copy(part) || !copier.copy(part, reinterpret_cast<std::byte*>(addresses.at(count))))
       break;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    heed_signals();
     ++count;
   }
   return count;
@@ -198,8 +200,10 @@ std::vector<uint64_t> lay_out(const std::vector<Region>& regions) {
 }
 
 // Reads the region once for each of `shifts`, that many bytes further on in its file, and packs the results.
-// All of that is repeated by `outer`, as a region's run is by its steps. The engine reads equal ranges of one
-// batch once. It takes 240 bytes for each range, so only a very long list is cut into several batches.
+// All of that is repeated by `outer`, as a region's run is by its steps.
+//
+// Equal ranges share a batch, so the engine reads them once. A short first batch keeps the drive busy while
+// the rest is prepared. The engine takes 240 bytes for each range, so a very long list is cut further.
 Memory gather(Loader& loader, const Region& region, const std::vector<uint64_t>& shifts, const Steps& outer) {
   constexpr size_t kMostReads = 1 << 16;
   const detail::Placeable row = part_for(region);
@@ -209,23 +213,29 @@ Memory gather(Loader& loader, const Region& region, const std::vector<uint64_t>&
   std::vector<size_t> order(shifts.size());
   std::iota(order.begin(), order.end(), size_t{0});
   std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return shifts[a] < shifts[b]; });
-  std::vector<Read> reads;
-  const auto read_all = [&] {
-    Batch batch(loader);
-    batch.submit(std::exchange(reads, {}), nullptr);
-    while (!batch.wait(50)) {
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  std::deque<Batch> batches;
+  const auto wait_until_left = [&](size_t count) {
+    for (; batches.size() > count; batches.pop_front()) {
+      while (!batches.front().wait(50)) heed_signals();
     }
+    heed_signals();
   };
+  std::vector<Read> reads;
+  size_t most_reads = 512;
   for (uint64_t repeat = 0; repeat < starts.bytes; ++repeat) {
     for (const size_t i : order) {
+      const uint64_t offset = row.offset + starts.offset_of_run(repeat) + shifts[i];
+      if (reads.size() >= most_reads && offset != reads.back().offset) {
+        wait_until_left(1);
+        batches.emplace_back(loader).submit(std::exchange(reads, {}), nullptr);
+        most_reads = kMostReads;
+      }
       reads.push_back(row.read_into(Destination(buffer, (repeat * shifts.size() + i) * row.bytes)));
-      reads.back().offset += starts.offset_of_run(repeat) + shifts[i];
-      if (reads.size() == kMostReads) read_all();
+      reads.back().offset = offset;
     }
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
-  if (!reads.empty()) read_all();
+  batches.emplace_back(loader).submit(reads, nullptr);
+  wait_until_left(0);
   return Memory(std::move(buffer));
 }
 

@@ -43,7 +43,7 @@ def start_batch(
     access: Access, framework: Framework, parts: Sequence[Part], after: Batch | None = None
 ) -> Batch:
     """Into new memory: an NVIDIA GPU's if that is the device, or else the host's."""
-    earlier = after and after.load
+    earlier = after.load if after else None
     if framework.is_on_nvidia and parts:
         tensors = [framework.empty(part) for part in parts]
         return Batch(start_to_cuda(access.loader(), parts, tensors, earlier), _size_of(parts), tensors.copy)
@@ -56,7 +56,7 @@ def _start_batch_in(
 ) -> Batch:
     regions = [part.region() for part in parts]
     offsets = _native.lay_out(regions)
-    load = _native.load_to_buffer(access.loader(), regions, memory, offsets, after and after.load)
+    load = _native.load_to_buffer(access.loader(), regions, memory, offsets, after.load if after else None)
     views = [
         memoryview(memory)[start : start + part.size] for start, part in zip(offsets, parts, strict=True)
     ]

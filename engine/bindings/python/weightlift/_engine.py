@@ -13,7 +13,7 @@ os.register_at_fork(before=_kept.clear)
 
 
 def shared_engine() -> _native.Engine:
-    """It is kept, with what it has learned of each device. Idle, it holds one thread and no staging memory."""
+    """It is kept, with what it has learned of each device. Idle, it has one thread and no staging memory."""
     process = os.getpid()
     engine = _engines.get(process) or _engines.setdefault(process, _native.Engine())
     _kept[:] = [engine]

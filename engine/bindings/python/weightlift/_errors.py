@@ -18,6 +18,7 @@ class SafetensorError(ValueError, _TheirError):
     """
 
     __module__ = "weightlift"
+    _is_cut_short = False  # Whether it is about a file that is unfinished or has shrunk.
 
 
 class BadIndex(SafetensorError, IndexError):
@@ -37,6 +38,8 @@ def exception_for(kind: str, errno: int, message: str) -> Exception:
     """Called by the native module."""
     if kind == "system":
         return OSError(errno, printable(message))  # It chooses its own subclass.
-    return {"value": SafetensorError, "memory": MemoryError, "runtime": RuntimeError}[kind](
-        printable(message)
-    )
+    if kind in ("value", "cut short"):
+        error = SafetensorError(printable(message))
+        error._is_cut_short = kind == "cut short"
+        return error
+    return {"memory": MemoryError, "runtime": RuntimeError}[kind](printable(message))

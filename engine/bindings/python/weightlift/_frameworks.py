@@ -65,8 +65,8 @@ class Framework(abc.ABC):
 
     @abc.abstractmethod
     def positions(self, term: Any) -> tuple[list[Any], list[int] | None]:
-        """A list or an array in an index, as arrays of int64, one for each dimension; and if it is a mask, its
-        shape."""
+        """Makes arrays of int64, one for each dimension, from a list or an array in an index. If that is a
+        mask, it also gives the mask's shape."""
 
     @abc.abstractmethod
     def arange(self, count: int) -> Any: ...

@@ -55,24 +55,48 @@ class safe_open(Generic[Tensor]):
 
     @overload
     def __init__(
-        self: safe_open[torch.Tensor], filename: Source, framework: TorchName, device: Any = ..., *, backend: str = ...,
-        variant: str | None = ..., cache: Cache = ..., mapped: bool = ..., dtype: Any = ...,
+        self: safe_open[torch.Tensor],
+        filename: Source,
+        framework: TorchName,
+        device: Any = ...,
+        *,
+        backend: str = ...,
+        variant: str | None = ...,
+        cache: Cache = ...,
+        mapped: bool = ...,
+        dtype: Any = ...,
         report: Report | None = ...,
-    ) -> None: ...  # fmt: skip
+    ) -> None: ...
 
     @overload
     def __init__(
-        self: safe_open[NDArray[Any]], filename: Source, framework: NumpyName, device: Any = ..., *, backend: str = ...,
-        variant: str | None = ..., cache: Cache = ..., mapped: bool = ..., dtype: Any = ...,
+        self: safe_open[NDArray[Any]],
+        filename: Source,
+        framework: NumpyName,
+        device: Any = ...,
+        *,
+        backend: str = ...,
+        variant: str | None = ...,
+        cache: Cache = ...,
+        mapped: bool = ...,
+        dtype: Any = ...,
         report: Report | None = ...,
-    ) -> None: ...  # fmt: skip
+    ) -> None: ...
 
     @overload
     def __init__(
-        self: safe_open[Any], filename: Source, framework: str, device: Any = ..., *, backend: str = ...,
-        variant: str | None = ..., cache: Cache = ..., mapped: bool = ..., dtype: Any = ...,
+        self: safe_open[Any],
+        filename: Source,
+        framework: str,
+        device: Any = ...,
+        *,
+        backend: str = ...,
+        variant: str | None = ...,
+        cache: Cache = ...,
+        mapped: bool = ...,
+        dtype: Any = ...,
         report: Report | None = ...,
-    ) -> None: ...  # fmt: skip
+    ) -> None: ...
 
     def __init__(
         self,
@@ -134,7 +158,7 @@ class safe_open(Generic[Tensor]):
     def prefetch(
         self, plan: Mapping[str, slice | None] | None = None, *, device: Any = None, threads: int = 8
     ) -> PrefetchLoader[Tensor]:
-        """Starts to load every tensor in the background, or those in `plan`: each whole, or a slice of its rows.
+        """Starts to load every tensor in the background, or those in `plan`: each whole, or a slice of rows.
 
         `device` is the handle's unless it is given. `threads` is accepted for safetensors' sake, and changes
         nothing. A tensor waits as it is stored, and is cast when it is taken.

@@ -84,7 +84,7 @@ def _simple_terms(index: Any, framework: Framework) -> list[Any]:
             terms.append(term.item())
         else:
             arrays, mask_shape = framework.positions(term)
-            terms += map(_Array, arrays, mask_shape or [None])
+            terms += map(_Array, arrays, mask_shape) if mask_shape else [_Array(arrays[0], None)]
     return terms
 
 

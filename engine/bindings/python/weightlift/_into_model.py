@@ -1,7 +1,7 @@
 """Reads a checkpoint into the memory that a PyTorch model already has.
 
-`load_state_dict` still runs, for its checks and its hooks. For a tensor that has been filled, it is given that
-very tensor, and PyTorch skips such a copy.
+`load_state_dict` still runs, for its checks and its hooks. For a tensor that has been filled, it is given
+that very tensor, and PyTorch skips such a copy.
 """
 
 import contextlib
@@ -60,8 +60,8 @@ def load_into(model: torch.nn.Module, reader: Reader, progress: Progress) -> Any
 
 
 def _survey(model: torch.nn.Module) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
-    """The model's tensors, in the order in which PyTorch loads them, and the prefixes of the modules that may do
-    anything with what they are given."""
+    """The model's tensors, in the order in which PyTorch loads them, and the prefixes of the modules that may
+    do anything with what they are given."""
     targets: dict[str, torch.Tensor] = {}
     special = [""] if _overrides(model, "load_state_dict") else []
     for path, module in model.named_modules(remove_duplicate=False):
@@ -110,8 +110,8 @@ def _span(tensor: torch.Tensor) -> tuple[int, int, int]:
 
 
 def _overlaps(targets: dict[str, torch.Tensor], fillable: Container[str]) -> tuple[set[str], set[str]]:
-    """Where targets share memory, the last one wins. Gives the names that a later one just overwrites, and those
-    whose order must be left to PyTorch."""
+    """Where targets share memory, the last one wins. Gives the names that a later one just overwrites, and
+    those whose order must be left to PyTorch."""
     spans = {name: _span(target) for name, target in targets.items() if name in fillable or _is_plain(target)}
     clusters: list[list[str]] = []
     reach = (-1, 0)
@@ -158,7 +158,7 @@ def _fill_directly(
         parts, targets = zip(*pairs, strict=True)
         load, left = start_to_cuda(loader, parts, targets, None), pairs
     else:
-        # The engine copies large cached tensors at full speed, but takes small neighbours through its staging.
+        # The engine copies large cached tensors at full speed, but stages small neighbours.
         small = [pair for pair in pairs if pair[0].size < _LARGE_BYTES]
         copied = _native.copy_while_cached(loader, *_regions_and_addresses(small))
         left = small[copied:] + [pair for pair in pairs if pair[0].size >= _LARGE_BYTES]

@@ -31,7 +31,8 @@ def check_room(results: Sequence[Part], *, could_map: bool = True, could_stream:
         "get_slice, for fewer rows at a time": could_stream,
         "a higher limit" if "cgroup" in shortage[0] else "more free memory": True,
     }
+    owner, room = shortage
     raise MemoryError(
-        f"there isn't the memory to load {size / 1e6:,.0f} MB, since {shortage[0]} has {shortage[1] / 1e6:,.0f} MB "
-        f"left. These would fit: {'; '.join(way for way, fits in ways.items() if fits)}."
+        f"there isn't the memory to load {size / 1e6:,.0f} MB, since {owner} has {room / 1e6:,.0f} MB left. "
+        f"These would fit: {'; '.join(way for way, fits in ways.items() if fits)}."
     )

@@ -1,109 +1,25 @@
-"""Loads what `torch.save` writes. PyTorch's restricted unpickler builds the objects, and we fill their storages."""
+"""Loads what `torch.save` writes: PyTorch's restricted unpickler builds it, and we fill the storages."""
 
 import contextlib
 import inspect
 import io
 import itertools
-import json
-import os
 import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._weights_only_unpickler import Unpickler
 
-from . import _native
-from ._archive import SIGNATURE, Archive
-from ._engine import shared_engine
-from ._errors import SafetensorError, printable
+from ._access import Access
+from ._archive import Archive
 from ._frameworks import Torch, name_of
 from ._loading import Loading
 from ._parts import Part, is_castable
+from ._pickle_files import Pickles
 from ._progress import Progress
-from ._sources import Source, open_file
-
-# As transformers, diffusers and PEFT name a folder's model.
-_MODEL_NAMES = "pytorch_model", "diffusion_pytorch_model", "adapter_model"
-_MOST_INDEX_BYTES = 100_000_000
-# The old form starts with a pickle of this number.
-_OLD_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-
-
-class Pickles(NamedTuple):
-    archives: list[Archive]
-    listed: list[str] | None  # The tensors' names, if there is an index.
-
-
-def find_pickles(source: Source, variant: str | None) -> Pickles | None:
-    """None if the source doesn't claim to be such files, and the error for a checkpoint should stand."""
-    path = Path(os.fsdecode(source)) if isinstance(source, str | bytes | os.PathLike) else None
-    if path is not None and path.is_dir():
-        path = source = _model_in(path, variant)
-        if source is None:
-            return None
-    elif variant or (path is not None and not path.exists()):
-        return None
-
-    file = open_file(source)
-    if archive := _archive_in(file):
-        return Pickles([archive], None)
-    if path is None or (weight_map := _weight_map_in(file)) is None:
-        return None
-    archives = []
-    for name in dict.fromkeys(weight_map.values()):
-        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts or "\0" in name:
-            return None
-        shard = open_file(path.parent / name)
-        if (archive := _archive_in(shard)) is None:
-            _native.Checkpoint.from_file(shard)  # Says what it is, if it is a Git LFS pointer, say.
-            return None
-        archives.append(archive)
-    return Pickles(archives, list(weight_map))
-
-
-def _model_in(folder: Path, variant: str | None) -> Path | None:
-    """A pickle never stands in for a checkpoint of the same name that failed to open."""
-    tag = f".{variant}" if variant else ""
-    for name in _MODEL_NAMES:
-        if any(folder.glob(f"{name.removeprefix('pytorch_')}*.safetensors*")):
-            return None
-        for ending in f"{tag}.bin", f".bin.index{tag}.json", f"{tag}.bin.index.json":
-            if (folder / (name + ending)).exists():
-                return folder / (name + ending)
-    return None
-
-
-def _archive_in(file: _native.File) -> Archive | None:
-    start = file.read(0, min(file.size(), 32))
-    if start.startswith(b"\x80") and _OLD_MAGIC in start:
-        raise SafetensorError(
-            printable(
-                f"'{file.name()}' is in the form that PyTorch wrote before 1.6, which is no zip archive: "
-                "load it with torch.load, and save it again"
-            )
-        )
-    if not start.startswith(SIGNATURE):
-        return None
-    archive = Archive(file)
-    if "constants.pkl" in archive:
-        raise archive.refusal("is a TorchScript program, not weights: load it with torch.jit.load")
-    return archive if "data.pkl" in archive else None
-
-
-def _weight_map_in(file: _native.File) -> dict[str, str] | None:
-    if not file.name().endswith(".json") or file.size() > _MOST_INDEX_BYTES:
-        return None
-    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        weight_map: dict[str, str] = json.loads(file.read(0, file.size()))["weight_map"]
-        if weight_map and all(
-            name.endswith((".bin", ".pt", ".pth", ".ckpt")) for name in weight_map.values()
-        ):
-            return weight_map
-    return None
 
 
 def load_pickles(pickles: Pickles, loading: Loading, progress: Progress) -> Any:
@@ -141,7 +57,7 @@ class _Shard:
         self._is_left_to_torch = archive.is_compressed()
         if self._is_left_to_torch:
             return
-        extents = archive.extents(_native.Loader(shared_engine(), _native.Cache.auto, False, None))
+        extents = archive.extents(Access("auto", False, None).loader())
         order = archive.file.read(*extents["byteorder"]) if "byteorder" in extents else b"little"
         self._is_left_to_torch = order != sys.byteorder.encode()
         if self._is_left_to_torch:
@@ -209,7 +125,7 @@ def _meta(size: int, dtype: torch.dtype) -> tuple[Any, torch.dtype]:
 
 @contextlib.contextmanager
 def _as_within_torch_load(device: Any) -> Iterator[None]:
-    """Tensors that have no storage of their own ask for the device, and sparse ones are checked at the end."""
+    """Tensors with no storage of their own ask for the device, and sparse ones are checked at the end."""
     state: Any = getattr(torch.serialization, "_serialization_tls", None) or torch._utils._thread_local_state
     state.map_location = device
     try:

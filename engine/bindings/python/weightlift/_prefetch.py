@@ -15,8 +15,8 @@ from ._slices import Tensor
 
 
 class PrefetchLoader(Generic[Tensor]):
-    """What `safe_open.prefetch` gives. It hands each tensor out once, by `take` or by iterating, and may outlive
-    its handle. Safe from any number of threads. Dropping it closes it."""
+    """What `safe_open.prefetch` gives. It hands each tensor out once, by `take` or by iterating, and may
+    outlive its handle. Safe from any number of threads. Dropping it closes it."""
 
     __module__ = "weightlift"
 

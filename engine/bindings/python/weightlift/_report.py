@@ -8,7 +8,7 @@ from ._errors import printable
 
 
 class Report:
-    """Give it to a call as `report=`, and read it afterwards. It adds up all the loads that it is given to."""
+    """Give it to a call as `report=`, and read it afterwards. It adds up all that it is given to."""
 
     __module__ = "weightlift"
     __slots__ = ("_tally",)

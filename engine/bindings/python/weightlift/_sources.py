@@ -25,7 +25,7 @@ def open_file(source: Source) -> _native.File:
     if isinstance(source, bool | io.TextIOBase) or not hasattr(source, "read"):
         raise TypeError(f"give a path, a descriptor or a file object, not a {type(source).__name__}")
     # Only these hold the bytes of their fileno(): a GzipFile's is the compressed file's.
-    raw = source.raw if type(source) in (io.BufferedReader, io.BufferedRandom, io.BufferedWriter) else source  # type: ignore[attr-defined]
+    raw = source.raw if type(source) in (io.BufferedReader, io.BufferedRandom, io.BufferedWriter) else source  # type: ignore[union-attr]
     if type(raw) is io.FileIO and raw.seekable():
         if source.writable():
             source.flush()

@@ -26,26 +26,53 @@ Sources: TypeAlias = Source | list[Source] | tuple[Source, ...]
 
 @overload
 def iter_tensors(
-    filename: Sources, framework: TorchName = ..., device: Any = ..., *, names: Iterable[str] | None = ...,
-    budget_bytes: int = ..., progress: Progress = ..., variant: str | None = ..., cache: Cache = ...,
-    mapped: bool = ..., dtype: Any = ..., report: Report | None = ...,
-) -> Generator[tuple[str, torch.Tensor], None, None]: ...  # fmt: skip
+    filename: Sources,
+    framework: TorchName = ...,
+    device: Any = ...,
+    *,
+    names: Iterable[str] | None = ...,
+    budget_bytes: int = ...,
+    progress: Progress = ...,
+    variant: str | None = ...,
+    cache: Cache = ...,
+    mapped: bool = ...,
+    dtype: Any = ...,
+    report: Report | None = ...,
+) -> Generator[tuple[str, torch.Tensor], None, None]: ...
 
 
 @overload
 def iter_tensors(
-    filename: Sources, framework: NumpyName, device: Any = ..., *, names: Iterable[str] | None = ...,
-    budget_bytes: int = ..., progress: Progress = ..., variant: str | None = ..., cache: Cache = ...,
-    mapped: bool = ..., dtype: Any = ..., report: Report | None = ...,
-) -> Generator[tuple[str, NDArray[Any]], None, None]: ...  # fmt: skip
+    filename: Sources,
+    framework: NumpyName,
+    device: Any = ...,
+    *,
+    names: Iterable[str] | None = ...,
+    budget_bytes: int = ...,
+    progress: Progress = ...,
+    variant: str | None = ...,
+    cache: Cache = ...,
+    mapped: bool = ...,
+    dtype: Any = ...,
+    report: Report | None = ...,
+) -> Generator[tuple[str, NDArray[Any]], None, None]: ...
 
 
 @overload
 def iter_tensors(
-    filename: Sources, framework: str, device: Any = ..., *, names: Iterable[str] | None = ...,
-    budget_bytes: int = ..., progress: Progress = ..., variant: str | None = ..., cache: Cache = ...,
-    mapped: bool = ..., dtype: Any = ..., report: Report | None = ...,
-) -> Generator[tuple[str, Any], None, None]: ...  # fmt: skip
+    filename: Sources,
+    framework: str,
+    device: Any = ...,
+    *,
+    names: Iterable[str] | None = ...,
+    budget_bytes: int = ...,
+    progress: Progress = ...,
+    variant: str | None = ...,
+    cache: Cache = ...,
+    mapped: bool = ...,
+    dtype: Any = ...,
+    report: Report | None = ...,
+) -> Generator[tuple[str, Any], None, None]: ...
 
 
 def iter_tensors(

@@ -47,7 +47,7 @@ def load_file(
     result. If one rank fails, it raises its error and the others a RuntimeError that quotes it. One that is
     killed is noticed by the backend, at the latest at the group's time-out.
 
-    With `mapped`, nothing is gathered: each rank maps the model, and the ranks of one machine share its pages.
+    With `mapped`, nothing is gathered: each rank maps the model, and one machine's ranks share its pages.
     """
     if dist.get_rank(group) < 0:
         raise ValueError("this process is not in the group")
@@ -63,7 +63,7 @@ def load_file(
             reader = Reader(filename, Loading(Access(cache, mapped, report), framework), variant)
             is_alone = mapped or not framework.needs_bytes
             exchange = None if is_alone else _Exchange(reader, framework.device, group, piece_bytes)
-            plan = _fingerprint(reader, exchange and exchange.share_bytes)
+            plan = _fingerprint(reader, exchange.share_bytes if exchange else None)
         except BaseException as error:
             failure = error
         _agree(group, failure, plan)

@@ -11,7 +11,8 @@ from ._frameworks import Torch
 from ._handle import check_backend
 from ._into_model import aliases_in, load_into
 from ._loading import Loading
-from ._pickles import find_pickles, load_pickles
+from ._pickle_files import find_pickles
+from ._pickles import load_pickles
 from ._progress import Progress
 from ._reader import Reader
 from ._report import Report

@@ -18,8 +18,8 @@ from pathlib import Path
 import huggingface_hub
 import safetensors.torch
 import torch
-from call_cases import RANDOM_ROWS
 
+from call_cases import RANDOM_ROWS
 from llama_shaped import SMALL_MODEL, llama_shaped
 from peer_loaders import HUGE_PAGES
 from rounds import Figures, Race, make_cold, make_warm, reclaim_from_host, run_fio

@@ -101,3 +101,70 @@ with tempfile.TemporaryDirectory() as folder:
     for use in handles, whole_files, raw_bytes, ranks:
         use(saved)
     variants(saved)
+
+
+def options(path):
+    report = weightlift.Report()
+    model = torch.nn.Module()
+    model.register_buffer("w", torch.zeros(2, 3, dtype=torch.uint8))
+    weightlift.torch.load_model(model, path, cache="auto", mapped=False, dtype=None, report=report)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    for loaded in (
+        model.state_dict(),
+        weightlift.safe_open(
+            path, "pt", cache="direct", mapped=False, dtype=torch.half, report=report
+        ).get_tensors(),
+        weightlift.torch.load_file(path, cache="buffered", mapped=True, dtype="float16", report=report),
+        weightlift.numpy.load_file(path, cache="keep", mapped=True, dtype="float16", report=report),
+        dict(weightlift.iter_tensors(path, cache="auto", mapped=True, dtype=None, report=report)),
+        weightlift.distributed.load_file(path, cache="auto", mapped=True, dtype=None, report=report),
+        weightlift.torch.load(MODEL, dtype=torch.half),
+        weightlift.numpy.load(MODEL, dtype="float16"),
+    ):
+        assert loaded["w"].tolist() == VALUES
+    dist.destroy_process_group()
+    weightlift.read_into(path, bytearray(4), cache="auto", report=report)
+    routes = report.bytes_in_place, report.bytes_staged, report.bytes_buffered, report.bytes_mapped
+    assert report.bytes == sum(routes) == 40
+    assert min(report.bytes_read, report.requests, report.seconds) > 0 and report.way in ("deep", "streams")
+    assert all(
+        isinstance(text, str)
+        for text in (report.storage, report.why_way, report.why_staged, *report.fallbacks)
+    )
+
+
+def prefetching(path):
+    file = weightlift.safe_open(path, "pt")
+    meta = file.get_tensor_meta(name="w")
+    assert isinstance(meta, weightlift.TensorMeta)
+    assert (meta.dtype, meta.shape, meta.data_offsets) == ("U8", [2, 3], (0, 6))
+    with file.prefetch(plan={"w": slice(1, 2)}, device="cpu", threads=8) as loader:
+        assert isinstance(loader, weightlift.PrefetchLoader) and loader.names() == ["w"] and len(loader) == 1
+        assert loader.take(name="w").tolist() == VALUES[1:] and not list(loader)
+    loader.close()
+
+
+def saving(path):
+    tensors = weightlift.torch.load_file(path)
+    arrays = weightlift.numpy.load_file(path)
+    assert weightlift.torch.save(tensors=tensors, metadata=None) == weightlift.numpy.save(
+        tensor_dict=arrays, metadata=None
+    )
+    model = torch.nn.Module()
+    model.register_buffer("w", tensors["w"])
+    for save in (
+        lambda: weightlift.torch.save_file(tensors=tensors, filename=path, metadata=None),
+        lambda: weightlift.numpy.save_file(tensor_dict=arrays, filename=path, metadata=None),
+        lambda: weightlift.torch.save_model(model=model, filename=path, metadata=None, force_contiguous=True),
+        lambda: torch.save(tensors, path),
+    ):
+        path.unlink()
+        save()
+        assert weightlift.torch.load_file(path)["w"].tolist() == VALUES
+
+
+with tempfile.TemporaryDirectory() as folder:
+    saved = Path(folder, "model.safetensors")
+    saved.write_bytes(MODEL)
+    for use in options, prefetching, saving:
+        use(saved)

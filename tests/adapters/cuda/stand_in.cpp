@@ -75,6 +75,10 @@ CUresult answer(T* out, T value) {
 
 }  // namespace
 
+// For a test in Python.
+extern "C" int stand_in_pinnings() { return cuda_stand_in().pinnings; }
+extern "C" int stand_in_pageable_copies() { return static_cast<int>(cuda_stand_in().pageable_copies); }
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, readability-named-parameter)
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuGetErrorString(CUresult, const char** text) { return answer(text, "the stand-in refused"); }
@@ -126,6 +130,7 @@ CUresult cuPointerGetAttribute(void* out, CUpointer_attribute attribute, CUdevic
 CUresult cuMemHostRegister(void* memory, size_t size, unsigned) {
   return with_context([&] {
     if (cuda_stand_in().refuses_to_pin) return false;
+    ++cuda_stand_in().pinnings;
     cuda_stand_in().pinned_bytes += size;
     return pinned.emplace(number_of(memory), size).second;
   });

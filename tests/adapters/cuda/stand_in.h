@@ -15,6 +15,7 @@ struct CudaStandIn {
   std::atomic<int> waits_until_failure = 0;
   std::atomic<bool> refuses_to_pin = false;
 
+  std::atomic<int> pinnings = 0;
   std::atomic<size_t> pinned_bytes = 0;
   std::atomic<size_t> pageable_copies = 0;
   std::atomic<size_t> queued_copies = 0;

@@ -1,14 +1,9 @@
-import os
-
 import numpy as np
 import pytest
 import safetensors.numpy
 
-
-def make_cold(path):
-    with open(path, "rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+pytest.register_assert_rewrite("support")
+from support import make_cold  # noqa: E402
 
 
 @pytest.fixture(scope="session")

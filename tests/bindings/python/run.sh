@@ -12,8 +12,11 @@ work=$PWD/build/python
 trap 'rm -rf "$work"/scratch*' EXIT
 rm -f "$work"/*.whl
 "$clients/bin/pip" wheel --quiet --no-build-isolation --config-settings "build-dir=$work/cmake" --wheel-dir "$work" .
-WEIGHTLIFT_WHEEL=$(echo "$work"/*.whl)
+PATH=$PATH:$clients/bin "$clients/bin/auditwheel" repair --wheel-dir "$work" "$work"/*-linux_*.whl 2>"$work/repair.log" ||
+  { cat "$work/repair.log" && exit 1; }
+WEIGHTLIFT_WHEEL=$(echo "$work"/*manylinux*.whl)
 export WEIGHTLIFT_WHEEL
+make_pinned_venv build/linters linters.txt # For the test of the types.
 "$clients/bin/pip" install --quiet --root-user-action ignore --force-reinstall "$WEIGHTLIFT_WHEEL"
 
 # The files must be on a drive, which /tmp may not be.

@@ -20,12 +20,12 @@ def test_it_uses_every_name_and_keyword():
     public = [
         (f"{module.__name__}.{name}", getattr(module, name)) for module in modules for name in module.__all__
     ]
-    for kind in weightlift.safe_open, TensorSlice:
+    for kind in weightlift.safe_open, TensorSlice, weightlift.PrefetchLoader:
         public += [(f".{name}", method) for name, method in vars(kind).items() if not name.startswith("_")]
     text = PROGRAM.read_text()
     for name, value in public:
         assert name in text
-        if value is not weightlift.SafetensorError:
+        if value not in (weightlift.SafetensorError, weightlift.PrefetchLoader, weightlift.TensorMeta):
             calls = "".join(re.findall(rf"{re.escape(name)}\((?:[^()]|\([^()]*\))*\)", text))
             assert [each for each in inspect.signature(value).parameters if f"{each}=" not in calls] in (
                 [],

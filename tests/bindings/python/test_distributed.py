@@ -1,5 +1,6 @@
 """Real ranks over gloo, on loopback."""
 
+import contextlib
 import datetime
 import multiprocessing
 import os
@@ -135,3 +136,46 @@ def test_ranks_with_different_models_are_refused(ranks, tmp_path, other):
         ranks, tmp_path, lambda rank: weightlift.distributed.load_file(tmp_path / str(rank > 0))
     )
     assert all("the ranks differ" in each for each in outcomes)
+
+
+@pytest.mark.parametrize("options", [{"dtype": torch.float16, "piece_bytes": 20}, {"mapped": True}], ids=str)
+def test_casts_and_mappings(ranks, tmp_path, options):
+    tensors = {
+        "d": torch.randn(9).double(),
+        "f": torch.randn(3, 5),
+        "b": torch.randn(7).bfloat16(),
+        "i": torch.arange(3).byte(),
+    }
+    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
+
+    def body(_):
+        report = weightlift.Report()
+        loaded = weightlift.distributed.load_file(tmp_path / "model.safetensors", report=report, **options)
+        expected = {
+            name: each.to(options.get("dtype")) if name != "i" else each for name, each in tensors.items()
+        }
+        torch.testing.assert_close(loaded, expected, rtol=0, atol=0)
+        return report.bytes_mapped > 0
+
+    assert on_each_rank(ranks, tmp_path, body) == ["mapped" in options] * ranks
+
+
+def test_the_ranks_agree_on_the_gpu_that_was_named(ranks, tmp_path):
+    """NCCL gathers objects on the current GPU. There is none here, so the test stands in for choosing it."""
+
+    def body(rank):
+        current, seen, gather = [], [], dist.all_gather_object
+
+        @contextlib.contextmanager
+        def make_current(device):
+            current.append(device.index)
+            yield
+            current.pop()
+
+        torch.cuda.device = make_current
+        dist.all_gather_object = lambda *a: (seen.extend(current), gather(*a))
+        with pytest.raises(FileNotFoundError):
+            weightlift.distributed.load_file("absent", f"cuda:{rank}")
+        return seen
+
+    assert on_each_rank(ranks, tmp_path, body) == [[rank] for rank in range(ranks)]

@@ -55,3 +55,34 @@ def test_one_rank_over_nccl(large, large_arrays, tmp_path, monkeypatch):
         assert_same(weightlift.distributed.load_file(large, "cuda"), large_arrays)
     finally:
         dist.destroy_process_group()
+
+
+def test_tensors_one_by_one_and_prefetched(large, large_arrays):
+    file = weightlift.safe_open(large, "pt", "cuda")
+    assert_same({name: file.get_tensor(name) for name in file.offset_keys()}, large_arrays)
+    assert_same(dict(file.prefetch()), large_arrays)
+    assert_same(dict(weightlift.safe_open(large, "pt").prefetch(device=0)), large_arrays)
+    assert_same({"rows": file.get_slice("layer.03")[[9, 2]]}, {"rows": large_arrays["layer.03"][[9, 2]]})
+
+
+def test_models_casts_and_pickles(tmp_path):
+    def make():
+        return torch.nn.Sequential(
+            torch.nn.Linear(3000, 9000), torch.nn.BatchNorm1d(3), torch.nn.Linear(5, 5)
+        )
+
+    state = make().state_dict()
+    safetensors.torch.save_file(state, tmp_path / "model.safetensors")
+    torch.save(state, tmp_path / "model.pt")
+    for dtype in torch.float32, torch.bfloat16:
+        expected = {
+            name: each.to("cuda", dtype if each.is_floating_point() else None) for name, each in state.items()
+        }
+        model = make().to("cuda", dtype)
+        weightlift.torch.load_model(model, tmp_path / "model.safetensors")
+        for loaded in (
+            model.state_dict(),
+            weightlift.torch.load_file(tmp_path / "model.safetensors", "cuda", dtype=dtype),
+            weightlift.torch.load_file(tmp_path / "model.pt", "cuda", dtype=dtype),
+        ):
+            torch.testing.assert_close(dict(loaded), expected, rtol=0, atol=0)

@@ -2,23 +2,14 @@
 
 import array
 import mmap
-from pathlib import Path
+import time
 
 import numpy as np
 import pytest
 import torch
 
 import weightlift
-
-MB = 1 << 20
-
-
-def resident():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-
-
-def read_from_storage():
-    return int(Path("/proc/self/io").read_text().split("read_bytes:")[1].split()[0])
+from support import MB, read_from_storage, resident
 
 
 @pytest.mark.parametrize("framework", ["pt", "numpy"])
@@ -64,10 +55,31 @@ def test_a_slice_reads_only_its_rows(large, large_arrays):
     assert 1.9 * MB < read_from_storage() - before < 2.5 * MB
 
 
-def test_other_devices_go_through_to(large):
-    tensors = weightlift.torch.load_file(large, device="meta")
-    assert {tensor.device.type for tensor in tensors.values()} == {"meta"}
-    assert weightlift.safe_open(large, "pt", "meta").get_slice("layer.00")[::2, 3].shape == (512,)
+def test_the_meta_device_reads_no_tensor(large):
+    before = read_from_storage()
+    file = weightlift.safe_open(large, "pt", "meta")
+    for tensors in (
+        weightlift.torch.load_file(large, device="meta"),
+        dict(weightlift.iter_tensors(large, device="meta")),
+        dict(file.prefetch()),
+        {"layer.00": file.get_tensor("layer.00")},
+    ):
+        assert all(tensor.is_meta for tensor in tensors.values())
+        assert (tensors["layer.00"].shape, tensors["layer.00"].dtype) == ((1024, 2049), torch.int32)
+    assert read_from_storage() - before < MB
+    assert file.get_slice("layer.00")[::2, 3].shape == (512,)
+    assert file.get_slice("layer.00")[[1, 5, 1]].shape == (3, 2049)
+
+
+def test_iter_tensors_reads_ahead_into_the_next_file(large, tmp_path):
+    weightlift.numpy.save_file({"first": np.zeros(3)}, tmp_path / "first.safetensors")
+    tensors = weightlift.iter_tensors([tmp_path / "first.safetensors", large], budget_bytes=64 * MB)
+    before = read_from_storage()
+    assert next(tensors)[0] == "first"
+    deadline = time.monotonic() + 30
+    while read_from_storage() - before < 40 * MB and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert 40 * MB <= read_from_storage() - before < 65 * MB
 
 
 def test_read_into_any_writable_buffer(large):

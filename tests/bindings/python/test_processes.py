@@ -4,9 +4,6 @@ A load that must still be running has gigabytes to read, and is watched through 
 """
 
 import os
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,19 +11,7 @@ import numpy as np
 import pytest
 
 import weightlift
-
-PRELUDE = "import os, signal, sys, threading, time, weightlift\npath = sys.argv[1]\n"
-
-
-def run(script, *arguments, status=0):
-    result = subprocess.run(
-        [sys.executable, "-c", PRELUDE + textwrap.dedent(script), *arguments],
-        capture_output=True,
-        text=True,
-        timeout=200,
-    )
-    assert (result.returncode, result.stderr) == (status, "")
-    return result.stdout
+from support import run
 
 
 @pytest.fixture
@@ -112,17 +97,79 @@ def test_threads_share_a_handle(large, large_arrays):
             assert np.array_equal(array, large_arrays[name])
 
 
-def test_handles_share_an_engine_that_goes_with_the_last(large):
+def test_handles_share_an_engine_that_outlives_them_until_a_fork(large):
     script = """
         import numpy
-        threads = lambda: len(os.listdir("/proc/self/task"))
-        before = threads()
+        def loops():
+            tasks = os.listdir("/proc/self/task")
+            return [task for task in tasks if name_of(task) == "weightlift-loop"]
+        def name_of(task):
+            try:
+                return open(f"/proc/self/task/{task}/comm").read().strip()
+            except OSError:
+                return None
         handles = [weightlift.safe_open(path, "numpy") for _ in range(50)]
         assert all(handle.get_tensor("layer.11.bias")[4] == 4 for handle in handles)
-        assert before < threads() < before + 40
+        (first,) = loops()
         del handles
-        while threads() > before: time.sleep(0.01)"""
+        weightlift.safe_open(path, "numpy").get_tensor("layer.11.bias")
+        assert loops() == [first]
+        import warnings; warnings.simplefilter("ignore", DeprecationWarning)  # NumPy has threads.
+        if os.fork() == 0: os._exit(0)
+        while loops(): time.sleep(0.01)"""
     run(script, large)
+
+
+def test_a_child_forked_while_its_parent_reads_ahead_gets_every_tensor(large):
+    script = """
+        import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+        expected = weightlift.numpy.load_file(path)
+        file = weightlift.safe_open(path, "numpy")
+        taken = {}
+        for name in file.keys():
+            taken[name] = file.get_tensor(name)
+            if len(taken) % 5 == 2 and os.fork() == 0:
+                taken |= {name: file.get_tensor(name) for name in file.keys() if name not in taken}
+                sys.exit(any((taken[name] != expected[name]).any() for name in expected))
+        assert all((taken[name] == expected[name]).all() for name in expected)
+        print([os.wait()[1] for _ in range(5)])"""
+    assert run(script, large) == "[0, 0, 0, 0, 0]\n"
+
+
+COLUMNS = """
+import numpy, shutil
+path = shutil.copy(path, sys.argv[2])
+columns = weightlift.safe_open(path, "numpy").get_slice("layer.23")
+"""
+
+
+@pytest.mark.parametrize("lost_bytes", [100, 4 << 20], ids=["within a page", "pages"])
+def test_a_cached_file_that_shrinks_under_a_column_slice_is_an_error(large, tmp_path, lost_bytes):
+    script = f"""{COLUMNS}
+columns[:, 2000:]  # Now it is known to be cached, and mapped.
+os.truncate(path, os.path.getsize(path) - {lost_bytes})
+try:
+    columns[:, 2000:]
+except weightlift.SafetensorError as error:
+    print(error)"""
+    assert "shrank" in run(script, large, tmp_path)
+
+
+def test_a_bus_error_that_isnt_ours_goes_where_it_went(large, tmp_path):
+    script = f"""{COLUMNS}
+def is_caught():
+    mask = int(open("/proc/self/status").read().split("SigCgt:")[1].split()[0], 16)
+    return bool(mask >> signal.SIGBUS - 1 & 1)
+columns[:, 1:]
+assert not is_caught()
+got = []
+signal.signal(signal.SIGBUS, lambda *_: got.append(1))
+threading.Thread(target=lambda: [columns[:, 1:].size for _ in iter(int, 1)], daemon=True).start()
+for _ in range(200):
+    signal.raise_signal(signal.SIGBUS)
+    time.sleep(0.001)
+print(len(got))"""
+    assert run(script, large, tmp_path) == "200\n"
 
 
 def test_running_out_of_memory(endless):
@@ -136,10 +183,10 @@ def test_running_out_of_memory(endless):
     assert "can't allocate" in run(script, endless)
 
 
-def test_cuda_goes_through_the_sink(large):
+def test_cuda_goes_through_one_sink_and_its_pinned_memory(large):
     stand_in = Path(__file__).parents[3] / "build/release/tests/stand_in/libcuda.so.1"
-    if not hasattr(weightlift._native.Engine, "load_to_cuda") or not stand_in.exists():
-        pytest.skip("it needs the CUDA toolkit, and the release preset's stand-in for the driver")
+    if not stand_in.exists():
+        pytest.skip("it needs the release preset's stand-in for the driver, which needs the CUDA toolkit")
     # The stand-in's device memory is the heap, so a CPU tensor can be laid over it.
     script = """
         import contextlib, ctypes, math, types, torch
@@ -153,7 +200,15 @@ def test_cuda_goes_through_the_sink(large):
             return torch.frombuffer(memory, dtype=dtype).view(shape)
         expected = weightlift.torch.load_file(path)
         torch.empty, torch.cuda.device = empty, contextlib.nullcontext
-        torch.cuda.current_stream = lambda: types.SimpleNamespace(cuda_stream=0, query=bool)
-        loaded = weightlift.torch.load_file(path, device="cuda")
-        print(sum(torch.equal(loaded[name], tensor) for name, tensor in expected.items()))"""
-    assert run(script, large, stand_in) == "25\n"
+        torch.Tensor.to = lambda tensor, _: tensor
+        torch.cuda.current_stream = lambda: types.SimpleNamespace(cuda_stream=0, device_index=0, query=bool)
+        file = weightlift.safe_open(path, "pt", "cuda")
+        for loaded in (
+            weightlift.torch.load_file(path, device="cuda"),
+            dict(weightlift.iter_tensors(path, device="cuda")),
+            {name: file.get_tensor(name) for name in file.keys()},
+            dict(file.prefetch()),
+        ):
+            print(sum(torch.equal(loaded[name], tensor) for name, tensor in expected.items()))
+        print(driver.stand_in_pinnings(), driver.stand_in_pageable_copies())"""
+    assert run(script, large, stand_in).split() == ["25", "25", "25", "25", "1", "0"]

@@ -1,6 +1,8 @@
 """The same calls on both packages."""
 
 import inspect
+import json
+import pickle
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import torch
 import transformers
 
 import weightlift
+from support import assert_same, bits, run
 
 NUMPY_DTYPES = [
     "bool",
@@ -40,15 +43,6 @@ TORCH_DTYPES = [
     ],
 ]
 SHAPES = [(), (0,), (3, 0, 2), (1,), (5, 6, 4)]
-
-
-def bits(tensor):
-    return tensor.contiguous().view(-1).view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
-
-
-def assert_same(ours, theirs):
-    assert (type(ours), ours.dtype, ours.shape) == (type(theirs), theirs.dtype, theirs.shape)
-    assert bits(ours) == bits(theirs) if torch.is_tensor(ours) else ours.tobytes() == theirs.tobytes()
 
 
 def write_each(path, dtypes):
@@ -129,8 +123,44 @@ def test_slices_are_the_frameworks_own(path, framework, index):
 def test_wrong_slices(path, framework):
     tensor = weightlift.safe_open(path, framework).get_slice("int16 é (5, 6, 4)")
     for index in (5, -6, (0, 0, 0, 0), (..., ...)):
-        with pytest.raises(IndexError):
-            tensor[index]
+        for kind in IndexError, weightlift.SafetensorError, safetensors.SafetensorError:
+            with pytest.raises(kind):
+                tensor[index]
+
+
+def test_our_errors_are_theirs_too(path):
+    with pytest.raises(safetensors.SafetensorError) as raised:
+        weightlift.safe_open(path, "numpy").get_tensor("absent")
+    assert isinstance(pickle.loads(pickle.dumps(raised.value)), weightlift.SafetensorError)
+
+
+def test_saving_is_forwarded(tmp_path):
+    tensors, path = {"a": torch.arange(3)}, tmp_path / "model.safetensors"
+    assert weightlift.torch.save(tensors, {"k": "v"}) == safetensors.torch.save(tensors, {"k": "v"})
+    weightlift.torch.save_file(tensors, path, {"k": "v"})
+    assert path.read_bytes() == safetensors.torch.save(tensors, {"k": "v"})
+    with pytest.raises(weightlift.SafetensorError, match="No such file"):
+        weightlift.numpy.save_file({"a": np.ones(1)}, tmp_path / "absent/model.safetensors")
+    script = """
+        sys.modules["safetensors"] = None
+        try:
+            weightlift.numpy.save({})
+        except ModuleNotFoundError as error:
+            print(error)"""
+    assert "pip install safetensors" in run(script, path)
+
+
+def test_tensor_meta_is_the_headers_entry(path):
+    content = path.read_bytes()
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    file = weightlift.safe_open(path, "numpy")
+    for name in file.offset_keys():
+        meta = file.get_tensor_meta(name)
+        assert {"dtype": meta.dtype, "shape": meta.shape, "data_offsets": [*meta.data_offsets]} == header[
+            name
+        ]
+    with pytest.raises(weightlift.SafetensorError, match="does not contain"):
+        file.get_tensor_meta("absent")
 
 
 @pytest.mark.parametrize("metadata", [None, {}])
@@ -141,7 +171,8 @@ def test_no_metadata_is_not_empty_metadata(tmp_path, metadata):
 
 
 @pytest.mark.parametrize(
-    "name", ["torch.load", "numpy.load", "torch.load_file", "torch.load_model", "numpy.load_file"]
+    "name",
+    [f"{module}.{name}" for module in ("torch", "numpy") for name in getattr(weightlift, module).__all__],
 )
 def test_signatures(name):
     module, function = name.split(".")

@@ -29,7 +29,10 @@ def path(tmp_path):
 
 
 def test_paths_descriptors_and_file_objects(path):
+    assert_loads(path)  # The engine has descriptors too, and is kept.
     descriptors = len(os.listdir("/proc/self/fd"))
+    with path.open() as text:
+        assert_loads(text)
     for source in (path, str(path), bytes(path), path.parent):
         assert_loads(source)
     with path.open("rb") as file:
@@ -93,7 +96,8 @@ def test_gguf_with_quantised_tensors_as_bytes(tmp_path):
         tensor = file.get_slice("q")
     assert (tensor.get_dtype(), tensor.get_shape()) == ("Q4_0", [3, 64])
     np.testing.assert_equal(tensor[1:, :], packed[1:])
-    for index in (np.s_[:, :32], np.s_[..., 0], [0]):
+    np.testing.assert_equal(tensor[[2, 0]], packed[[2, 0]])
+    for index in (np.s_[:, :32], np.s_[..., 0], np.s_[:, [0]]):
         with pytest.raises(weightlift.SafetensorError, match="packed bytes"):
             tensor[index]
     assert weightlift.torch.load_file(tmp_path / "model.gguf")["q"].dtype == torch.uint8
@@ -127,10 +131,9 @@ def test_wrong_sources(path):
         assert_loads(999)
     with path.open("ab") as file, pytest.raises(OSError, match="write-only"):
         assert_loads(file)
-    with path.open() as text:
-        for source in (None, True, 1.5, text):
-            with pytest.raises(TypeError, match="give a path"):
-                assert_loads(source)
+    for source in (None, True, 1.5, io.StringIO()):
+        with pytest.raises(TypeError, match="give a path"):
+            assert_loads(source)
     handle = weightlift.safe_open(path, "numpy")
     os.truncate(path, 5000)
     with pytest.raises(weightlift.SafetensorError, match="caf"):

@@ -1,6 +1,7 @@
 #include "forecast.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <map>
 #include <numeric>
@@ -58,8 +59,9 @@ void Forecast::learn(const Call& call, const Cut& cut, bool was_guessed) {
   if (++calls_ == 2) study();
   if (last_) {
     for (Order& order : orders_) {
-      const auto [from, to] = std::minmax(order.places[last_->tensor], order.places[tensor]);
-      order.fit = 0.75 * order.fit + 1.0 / std::max(to - from, 1U);
+      const double step = static_cast<double>(order.places[tensor]) - order.places[last_->tensor];
+      order.fit = 0.75 * order.fit + 1 / std::max(std::abs(step), 1.0);
+      order.heading = 0.9 * order.heading + std::clamp(step, -8.0, 8.0);
     }
     cuts_by_kind_[kinds_[last_->tensor]] = last_->cut;
     cuts_by_kind_[kinds_[tensor]] = cut;
@@ -114,11 +116,14 @@ std::vector<Forecast::Guess> Forecast::next_group(uint64_t most_bytes) {
   // A caller who jumps about is as likely to want any tensor, and neighbours are the cheapest to read.
   const bool in_order = is_in_order();
   const Order& order = in_order ? best_order() : orders_[0];
-  const size_t first = order.places[last_->tensor] + 1;
-  const size_t count = std::min(in_order ? tensors_.size() - first : tensors_.size(), kLongestSearch);
+  const bool goes_back = in_order && order.heading < 0;
+  const size_t here = order.places[last_->tensor];
+  const size_t others = tensors_.size() - 1;
+  const size_t farthest = std::min(goes_back ? here : in_order ? others - here : others, kLongestSearch);
   const uint64_t charged_before = charged_;
-  for (size_t place = first; place < first + count && charged_ - charged_before < wanted; ++place) {
-    const size_t tensor = order.tensors[place < tensors_.size() ? place : place - tensors_.size()];
+  for (size_t distance = 1; distance <= farthest && charged_ - charged_before < wanted; ++distance) {
+    const size_t place = goes_back ? here - distance : here + distance;
+    const size_t tensor = order.tensors[place <= others ? place : place - tensors_.size()];
     if (charges_[tensor] != 0 || is_taken_[tensor]) continue;
     std::optional<Cut> cut = guess_cut(tensor);
     if (!cut || cut->bytes() == 0 || cut->bytes() > std::min(largest_, most_bytes / 2)) continue;

@@ -66,6 +66,7 @@ class Forecast {
     std::vector<uint32_t> tensors;
     std::vector<uint32_t> places;  // By tensor.
     double fit = 0;                // How well it has foretold the latest calls.
+    double heading = 0;            // Below 0 if they have mostly gone backwards.
   };
 
   void study();

@@ -197,6 +197,7 @@ def aliases_in(state: dict[str, torch.Tensor], loaded: Container[str]) -> list[s
     for name, tensor in state.items():
         if (
             isinstance(tensor, torch.Tensor)
+            and not torch.nn.parameter.is_lazy(tensor)
             and tensor.layout == torch.strided
             and not tensor.is_meta
             and tensor.numel()

@@ -98,7 +98,8 @@ class Loading:
                 for result, part in zip(results, parts, strict=True)
                 if result is not part or not part.can_be_mapped()
             ]
-        check_room(results, could_map=could_map, could_stream=could_stream)
+        extra_bytes = CAST_BUDGET_BYTES if self.framework.casts and not as_stored else 0
+        check_room(results, could_map=could_map, could_stream=could_stream, extra_bytes=extra_bytes)
 
     def _check_group(self, group: Group) -> None:
         if not self.framework.is_on_nvidia:

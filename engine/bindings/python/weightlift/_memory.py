@@ -13,10 +13,12 @@ def has_room(size: int) -> bool:
     return size < FEWEST_BYTES_TO_CHECK or _native.shortage_for(size) is None
 
 
-def check_room(results: Sequence[Part], *, could_map: bool = True, could_stream: bool = True) -> None:
-    """`results` are the tensors that are about to be made in host memory."""
+def check_room(
+    results: Sequence[Part], *, could_map: bool = True, could_stream: bool = True, extra_bytes: int = 0
+) -> None:
+    """`results` are the tensors that are about to be made in host memory, with the help of `extra_bytes`."""
     size = sum(result.size for result in results)
-    if size < FEWEST_BYTES_TO_CHECK or (shortage := _native.shortage_for(size)) is None:
+    if size < FEWEST_BYTES_TO_CHECK or (shortage := _native.shortage_for(size + extra_bytes)) is None:
         return
     halved = sum(
         result.size // max(result.element_bytes() // 2, 1) if is_castable(result.dtype) else result.size

@@ -15,6 +15,7 @@ from torch._weights_only_unpickler import Unpickler
 
 from ._access import Access
 from ._archive import Archive
+from ._errors import SafetensorError
 from ._frameworks import Torch, name_of
 from ._loading import Loading
 from ._parts import Part, is_castable
@@ -66,12 +67,9 @@ class _Shard:
         self._pickle = archive.file.read(*extents["data.pkl"])
         extents = {name[5:]: extent for name, extent in extents.items() if name.startswith("data/")}
         self._sizes = {key: size for key, (_, size) in extents.items()}
-        # Only the pickle tells a storage's dtype, so for a cast it is first read without the storages.
-        dtypes: dict[str, torch.dtype] = {}
-        if framework.casts:
-            self._unpickle(lambda key, dtype: _meta(self._sizes[key], dtypes.setdefault(key, dtype)), "meta")
+        self._dtypes = self._stored_dtypes() if framework.casts else {}
         for key, (offset, size) in extents.items():
-            dtype = dtypes.get(key, torch.uint8)
+            dtype = self._dtypes.get(key, torch.uint8)
             # With no sliceable dimension, it is aligned for any dtype.
             self.parts.append(
                 Part(key, name_of(dtype), [size // dtype.itemsize], size, 0, archive.file, offset)
@@ -84,17 +82,30 @@ class _Shard:
                 built = torch.load(self._archive.stream(), map_location=device, weights_only=True)
         else:
             by_key = dict(zip(self._sizes, tensors, strict=True))
-            casts = self._framework.casts
+            cast = {key: by_key[key].dtype for key in self._dtypes}
             built = self._unpickle(
-                lambda key, dtype: (by_key[key].untyped_storage(), by_key[key].dtype if casts else dtype),
-                device,
+                lambda key, dtype: (by_key[key].untyped_storage(), cast.get(key, dtype)), device
             )
         if self._framework.casts:
             _cast_the_rest(built, self._framework.cast_dtype(), set())
         return built
 
+    def _stored_dtypes(self) -> dict[str, torch.dtype]:
+        """Only the pickle tells them, so it is first read without the storages. It is empty if that can't be done,
+        as for quantised tensors, and the tensors are then cast afterwards."""
+        dtypes: dict[str, torch.dtype] = {}
+
+        def note(key: str, dtype: torch.dtype) -> tuple[Any, torch.dtype]:
+            return torch.UntypedStorage(self._sizes[key], device="meta"), dtypes.setdefault(key, dtype)
+
+        try:
+            self._unpickle(note, torch.device("meta"))
+        except SafetensorError:
+            return {}
+        return dtypes
+
     def _unpickle(
-        self, storage_for: Callable[[str, torch.dtype], tuple[Any, torch.dtype]], device: Any
+        self, storage_for: Callable[[str, torch.dtype], tuple[Any, torch.dtype]], device: torch.device
     ) -> Any:
         def persistent_load(saved_id: Any) -> Any:
             _, kind, key, _, count = saved_id
@@ -119,21 +130,19 @@ class _Shard:
             raise self._archive.refusal(f"can't be loaded as weights alone: {error!r}") from error
 
 
-def _meta(size: int, dtype: torch.dtype) -> tuple[Any, torch.dtype]:
-    return torch.UntypedStorage(size, device="meta"), dtype
-
-
 @contextlib.contextmanager
-def _as_within_torch_load(device: Any) -> Iterator[None]:
+def _as_within_torch_load(device: torch.device) -> Iterator[None]:
     """Tensors with no storage of their own ask for the device, and sparse ones are checked at the end."""
     state: Any = getattr(torch.serialization, "_serialization_tls", None) or torch._utils._thread_local_state
     state.map_location = device
     try:
         yield
+        if device.type != "meta":
+            validate: Any = torch._utils._validate_loaded_sparse_tensors
+            validate(**dict.fromkeys(inspect.signature(validate).parameters.keys() & {"weights_only"}, True))
     finally:
         state.map_location = None
-        validate: Any = torch._utils._validate_loaded_sparse_tensors
-        validate(**dict.fromkeys(inspect.signature(validate).parameters.keys() & {"weights_only"}, True))
+        torch._utils._sparse_tensors_to_validate.clear()
 
 
 def _cast_the_rest(built: Any, dtype: torch.dtype, seen: set[int]) -> None:

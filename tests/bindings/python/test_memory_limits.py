@@ -1,0 +1,115 @@
+"""In a real memory cgroup, made beneath our own, where taking too much gets a process killed."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from support import MB, run, write_holes
+
+
+@pytest.fixture
+def limited():
+    """Runs a script. Once that has called `allow(size)`, it may take only so much more memory."""
+    own = dict(re.findall(r"^\d+:(memory|):/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE))
+    is_v1 = "memory" in own
+    parent = Path("/sys/fs/cgroup/memory", own["memory"]) if is_v1 else Path("/sys/fs/cgroup", own[""])
+    group = parent / f"weightlift-python-test-{os.getpid()}"
+    limit = group / ("memory.limit_in_bytes" if is_v1 else "memory.max")
+    prelude = f"""
+        import torch
+        def allow(size):
+            open("{group}/cgroup.procs", "w").write("0")  # What it has stays charged to the parent.
+            open("{limit}", "w").write(str(size))
+        """
+    try:
+        group.mkdir()
+    except OSError:
+        pytest.skip("making a cgroup needs root")
+    try:
+        if not limit.exists():
+            pytest.skip("our cgroup gives its children no memory controller")
+        yield lambda script, *arguments: run(prelude + script, *arguments)
+    finally:
+        group.rmdir()
+
+
+@pytest.fixture
+def layers(tmp_path):
+    """768 MiB."""
+    return write_holes(tmp_path / "layers", {f"{i}.weight": [4096, 4096] for i in range(12)})
+
+
+def test_a_load_that_cant_fit_names_ways_that_do(limited, layers):
+    script = """
+        allow(600 << 20)
+        try:
+            weightlift.torch.load_file(path)
+        except MemoryError as error:
+            print(error)
+        assert len(weightlift.torch.load_file(path, mapped=True)) == 12
+        assert len(weightlift.torch.load_file(path, dtype="bfloat16")) == 12
+        assert sum(1 for _ in weightlift.iter_tensors(path)) == 12"""
+    message = limited(script, layers)
+    assert all(words in message for words in ("805 MB", "cgroup", "mapped=True", "bfloat16", "iter_tensors"))
+
+
+def test_ways_that_wouldnt_fit_arent_named(limited, tmp_path):
+    script = """
+        allow(600 << 20)
+        file = weightlift.safe_open(path, "pt")
+        tensors = weightlift.iter_tensors(path)
+        for load in file.get_tensors, lambda: file.get_tensor("t"), file.prefetch, lambda: next(tensors):
+            try:
+                load()
+            except MemoryError as error:
+                print(error)"""
+    messages = limited(script, write_holes(tmp_path / "table", {"t": [MB, 1024]})).splitlines()
+    assert len(messages) == 4
+    assert all(
+        "get_slice" in each and "bfloat16" not in each and "iter_tensors" not in each for each in messages
+    )
+
+
+def test_more_than_the_machine_has(tmp_path):
+    size = 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    script = """
+        try:
+            weightlift.numpy.load_file(path)
+        except MemoryError as error:
+            print(error)"""
+    assert "mapped=True" in run(script, write_holes(tmp_path / "huge", {"t": [size // 4]}))
+
+
+def test_rows_of_a_table_that_is_larger_than_memory(limited, tmp_path):
+    script = """
+        allow(256 << 20)
+        table = weightlift.safe_open(path, "pt").get_slice("t")
+        print(*(list(rows.shape) for rows in (table[[1, 500000]], table[::100000], table[:99999, [0, 1023]])))"""
+    assert (
+        limited(script, write_holes(tmp_path / "table", {"t": [MB, 1024]}))
+        == "[2, 1024] [11, 1024] [99999, 2]\n"
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_load_model_takes_64_mib_at_most(limited, layers, dtype):
+    script = f"""
+        ones = (torch.ones(4096, 4096, dtype=torch.{dtype}) for _ in range(12))
+        model = torch.nn.Sequential(*map(torch.nn.Embedding.from_pretrained, ones))
+        import weightlift.torch
+        allow(64 << 20)
+        weightlift.torch.load_model(model, path)
+        print(any(each.any() for each in model.parameters()))"""
+    assert limited(script, layers) == "False\n"
+
+
+def test_reading_ahead_shrinks_to_fit(limited, tmp_path):
+    script = """
+        allow(128 << 20)
+        file = weightlift.safe_open(path, "pt")
+        for name in file.keys():
+            file.get_tensor(name)
+            time.sleep(0.005)"""
+    limited(script, write_holes(tmp_path / "small", {f"{i:02}": [2 * MB] for i in range(50)}))

@@ -86,7 +86,8 @@ def test_rows_of_a_table_that_is_larger_than_memory(limited, tmp_path):
     script = """
         allow(256 << 20)
         table = weightlift.safe_open(path, "pt").get_slice("t")
-        print(*(list(rows.shape) for rows in (table[[1, 500000]], table[::100000], table[:99999, [0, 1023]])))"""
+        picked = table[[1, 500000]], table[::100000], table[:99999, [0, 1023]]
+        print(*(list(rows.shape) for rows in picked))"""
     assert (
         limited(script, write_holes(tmp_path / "table", {"t": [MB, 1024]}))
         == "[2, 1024] [11, 1024] [99999, 2]\n"
@@ -101,7 +102,7 @@ def test_load_model_takes_64_mib_at_most(limited, layers, dtype):
         import weightlift.torch
         allow(64 << 20)
         weightlift.torch.load_model(model, path)
-        print(any(each.any() for each in model.parameters()))"""
+        print(any(each.max() for each in model.parameters()))"""
     assert limited(script, layers) == "False\n"
 
 

@@ -59,9 +59,11 @@ void Loader::account_for(const Report& report) {
 }
 
 void add_loader(nb::module_& module) {
-  nb::class_<Engine>(module, "Engine", nb::is_weak_referenceable()).def("__init__", [](Engine* self) {
-    new (self) Engine(or_throw(without_gil([] { return Engine::create(); })));
-  });
+  nb::class_<Engine>(module, "Engine", nb::is_weak_referenceable())
+      .def("__init__", [](Engine* self, size_t staging_bytes) {
+        new (self)
+            Engine(or_throw(without_gil([&] { return Engine::create({.staging_bytes = staging_bytes}); })));
+      });
   nb::class_<Tally>(module, "Tally").def(nb::init<>()).def("fields", fields_of);
   nb::enum_<Cache>(module, "Cache")
       .value("auto", Cache::Auto)

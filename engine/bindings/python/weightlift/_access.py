@@ -14,7 +14,8 @@ _CACHES = dict(_native.Cache.__members__)
 class Access:
     """Safe from any number of threads, and in a forked child."""
 
-    def __init__(self, cache: Cache, mapped: bool, report: Report | None) -> None:
+    def __init__(self, cache: Cache, mapped: bool, report: Report | None, *, staging_bytes: int = 0) -> None:
+        """With `staging_bytes` it gets its own engine: the shared one takes more on slow storage."""
         if cache not in _CACHES:
             raise ValueError(f"cache is {cache!r}: use 'auto', 'direct', 'buffered' or 'keep'")
         if mapped and cache == "direct":
@@ -23,11 +24,13 @@ class Access:
             raise TypeError(f"report is a {type(report).__name__}: give a weightlift.Report()")
         self.mapped = bool(mapped)
         self._settings = _CACHES[cache], self.mapped, None if report is None else report._tally
+        self._staging_bytes = staging_bytes
         self._made: tuple[int, _native.Loader] | None = None
 
     def loader(self) -> _native.Loader:
         """This process's."""
         made = self._made
         if made is None or made[0] != os.getpid():
-            made = self._made = os.getpid(), _native.Loader(shared_engine(), *self._settings)
+            engine = _native.Engine(self._staging_bytes) if self._staging_bytes else shared_engine()
+            made = self._made = os.getpid(), _native.Loader(engine, *self._settings)
         return made[1]

@@ -15,6 +15,6 @@ os.register_at_fork(before=_kept.clear)
 def shared_engine() -> _native.Engine:
     """It is kept, with what it has learned of each device. Idle, it has one thread and no staging memory."""
     process = os.getpid()
-    engine = _engines.get(process) or _engines.setdefault(process, _native.Engine())
+    engine = _engines.get(process) or _engines.setdefault(process, _native.Engine(0))
     _kept[:] = [engine]
     return engine

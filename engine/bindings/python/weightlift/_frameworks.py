@@ -83,7 +83,7 @@ class Torch(Framework):
         self.torch = torch = importlib.import_module("torch")
         try:
             # As in safetensors, a bare "cuda" is the first GPU, not the current one.
-            self.device = torch.device("cuda:0" if device == "cuda" else device)
+            self.device = torch.device("cpu" if device is None else "cuda:0" if device == "cuda" else device)
         except (RuntimeError, TypeError) as error:
             raise SafetensorError(f"device {device!r} is invalid") from error
         self.keeps_memory = self.ends_on_host = self.device.type == "cpu"
@@ -191,13 +191,12 @@ class Numpy(Framework):
 
 
 def framework_for(name: str, device: Any, dtype: Any = None) -> Framework:
-    device = "cpu" if device is None else device
     if name in ("pt", "torch", "pytorch"):
         return Torch(device, dtype)
     if name not in ("np", "numpy", *_CONVERTERS):
         raise SafetensorError(
             f"framework {name!r} is invalid: use 'pt', 'numpy', 'tf', 'flax', 'mlx' or 'paddle'"
         )
-    if device != "cpu":
+    if device not in ("cpu", None):
         raise SafetensorError(f"device {device!r} is not supported for framework {name!r}: use 'cpu'")
     return Numpy(_CONVERTERS.get(name), dtype)

@@ -21,7 +21,8 @@ from ._parts import Part
 from ._progress import Progress, showing, wait_for
 from ._reader import Reader
 
-# With the engine's staging memory and the piece that is being copied, this stays under 64 MiB.
+# These two and the piece that is being copied stay under 64 MiB.
+STAGING_BYTES = 32 << 20
 _BUDGET_BYTES = 20 << 20
 _LARGE_BYTES = 64 << 20
 

@@ -91,8 +91,8 @@ class _Shard:
         return built
 
     def _stored_dtypes(self) -> dict[str, torch.dtype]:
-        """Only the pickle tells them, so it is first read without the storages. It is empty if that can't be done,
-        as for quantised tensors, and the tensors are then cast afterwards."""
+        """Only the pickle tells them, so it is first read without the storages. Where that can't be done, as
+        for quantised tensors, there are none, and the tensors are cast afterwards."""
         dtypes: dict[str, torch.dtype] = {}
 
         def note(key: str, dtype: torch.dtype) -> tuple[Any, torch.dtype]:

@@ -9,7 +9,7 @@ from ._access import Access, Cache
 from ._errors import SafetensorError, printable
 from ._frameworks import Torch
 from ._handle import check_backend
-from ._into_model import aliases_in, load_into
+from ._into_model import STAGING_BYTES, aliases_in, load_into
 from ._loading import Loading
 from ._pickle_files import find_pickles
 from ._pickles import load_pickles
@@ -45,7 +45,7 @@ def load_file(
     `torch.load(map_location=device, weights_only=True)` would, and so runs none of the file's code.
     """
     check_backend(backend)
-    loading = Loading(Access(cache, mapped, report), Torch("cpu" if device is None else device, dtype))
+    loading = Loading(Access(cache, mapped, report), Torch(device, dtype))
     # A stream can be read only once.
     source = filename if variant or isinstance(filename, str | bytes | os.PathLike) else open_file(filename)
     try:
@@ -81,8 +81,8 @@ def load_model(
     A module with its own way of loading, such as a hook, is given whole tensors on `device`.
     """
     check_backend(backend)
-    loading = Loading(Access(cache, mapped, report), Torch("cpu" if device is None else device, dtype))
-    reader = Reader(filename, loading, variant)
+    access = Access(cache, mapped, report, staging_bytes=STAGING_BYTES)
+    reader = Reader(filename, Loading(access, Torch(device, dtype)), variant)
     aliases = aliases_in(model.state_dict(), reader.stored)
     result = load_into(model, reader, progress)
     missing = set(result.missing_keys).difference(aliases)

@@ -136,7 +136,7 @@ def options(path):
 def prefetching(path):
     file = weightlift.safe_open(path, "pt")
     meta = file.get_tensor_meta(name="w")
-    assert isinstance(meta, weightlift.TensorMeta)
+    assert isinstance(meta, weightlift.TensorMeta) and isinstance(file.get_slice("w"), weightlift.PySafeSlice)
     assert (meta.dtype, meta.shape, meta.data_offsets) == ("U8", [2, 3], (0, 6))
     with file.prefetch(plan={"w": slice(1, 2)}, device="cpu", threads=8) as loader:
         assert isinstance(loader, weightlift.PrefetchLoader) and loader.names() == ["w"] and len(loader) == 1
@@ -156,11 +156,12 @@ def saving(path):
         lambda: weightlift.torch.save_file(tensors=tensors, filename=path, metadata=None),
         lambda: weightlift.numpy.save_file(tensor_dict=arrays, filename=path, metadata=None),
         lambda: weightlift.torch.save_model(model=model, filename=path, metadata=None, force_contiguous=True),
-        lambda: torch.save(tensors, path),
     ):
         path.unlink()
         save()
         assert weightlift.torch.load_file(path)["w"].tolist() == VALUES
+    torch.save(tensors, path.with_suffix(".pt"))
+    assert weightlift.torch.load_file(path.with_suffix(".pt"))["w"].tolist() == VALUES
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -49,8 +49,9 @@ std::string explain(std::string_view start) {
   constexpr std::string_view kCompressed = "a compressed file: unpack it first";
   constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kSignatures{
       {{"PK\x03\x04",
-        "a zip archive, as PyTorch's pickle files (.bin, .pt, .pth) are: convert it to safetensors, unpack it, "
-        "or load it with Python's weightlift.torch.load_file"},
+        "a zip archive, as PyTorch's pickle files (.bin, .pt, .pth) are: convert it to safetensors, unpack "
+        "it, "
+        "or give its path to Python's weightlift.torch.load_file"},
        {"\x80\x02", kPickle},
        {"\x80\x03", kPickle},
        {"\x80\x04", kPickle},

@@ -25,7 +25,12 @@ def test_it_uses_every_name_and_keyword():
     text = PROGRAM.read_text()
     for name, value in public:
         assert name in text
-        if value not in (weightlift.SafetensorError, weightlift.PrefetchLoader, weightlift.TensorMeta):
+        if value not in (
+            weightlift.SafetensorError,
+            weightlift.PrefetchLoader,
+            weightlift.TensorMeta,
+            TensorSlice,
+        ):
             calls = "".join(re.findall(rf"{re.escape(name)}\((?:[^()]|\([^()]*\))*\)", text))
             assert [each for each in inspect.signature(value).parameters if f"{each}=" not in calls] in (
                 [],

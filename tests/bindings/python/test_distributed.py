@@ -179,3 +179,13 @@ def test_the_ranks_agree_on_the_gpu_that_was_named(ranks, tmp_path):
         return seen
 
     assert on_each_rank(ranks, tmp_path, body) == [[rank] for rank in range(ranks)]
+
+
+@pytest.mark.parametrize("first", ["cpu", "meta"])
+def test_ranks_on_the_meta_device_read_only_for_others(ranks, tmp_path, large, large_arrays, first):
+    def body(rank):
+        report = weightlift.Report()
+        tensor = weightlift.distributed.load_file(large, "meta" if rank else first, report=report)["layer.23"]
+        return report.bytes > 0, tensor.is_meta or np.array_equal(tensor.numpy(), large_arrays["layer.23"])
+
+    assert on_each_rank(ranks, tmp_path, body) == [(first == "cpu", True)] * ranks

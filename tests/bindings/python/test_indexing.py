@@ -131,3 +131,16 @@ def test_shards_that_several_threads_fill(large_file, large_arrays, state):
         np.s_[:, 7],
     ):
         assert_same(tensor[index], large_arrays["layer.07"][index])
+
+
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+def test_unusual_scalars_and_a_step_that_is_picked_in_memory(tmp_path):
+    class Position:
+        def __index__(self):
+            return 2
+
+    safetensors.numpy.save_file({"t": ARRAY}, tmp_path / "model.safetensors")
+    tensor = weightlift.safe_open(tmp_path / "model.safetensors", "pt").get_slice("t")
+    for index in Position(), torch.tensor(1, dtype=torch.uint8):
+        assert_same(tensor[index], torch.from_numpy(ARRAY)[index])
+    assert tensor[..., ::2].untyped_storage().nbytes() == ARRAY[..., ::2].nbytes

@@ -1,6 +1,7 @@
 """`load_model` on models of every make, against `load_state_dict`."""
 
 import copy
+import types
 
 import pytest
 import safetensors.torch
@@ -25,6 +26,15 @@ class WithExtraState(nn.Linear):
 
     def set_extra_state(self, state):
         self.extra = state
+
+
+class Wrapper(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Linear(4, 4)
+
+    def named_modules(self, *arguments, **options):
+        return self.inner.named_modules(*arguments, **options)
 
 
 def renaming():
@@ -65,6 +75,8 @@ MODELS = {
     "channels last": lambda: nn.Conv2d(700, 600, 3).to(memory_format=torch.channels_last),
     "an override": lambda: nn.Sequential(Transposing(4, 4), nn.Linear(4, 4)),
     "a hook": renaming,
+    "a large override": lambda: Transposing(1500, 1500),
+    "a wrapper": Wrapper,
     "extra state": lambda: WithExtraState(4, 4),
     "tied": lambda: tied(nn.Linear(4, 4), nn.Linear(4, 4)),
     "tied to an override": lambda: tied(Transposing(4, 4), nn.Linear(4, 4)),
@@ -128,3 +140,21 @@ def test_autograd_notices_the_change(tmp_path):
     weightlift.torch.load_model(model, path)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_a_tensor_that_a_module_keeps_outlives_the_file(tmp_path):
+    model, path = WithExtraState(4, 4), tmp_path / "model.safetensors"
+    values = new_values(model) | {"_extra_state": torch.randn(2 << 20)}
+    safetensors.torch.save_file(values, path)
+    weightlift.torch.load_model(model, path)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert_all_same(dict(model.state_dict()), values)
+
+
+def test_anything_with_a_state_dict(tmp_path):
+    inner, path = nn.Linear(4, 3), tmp_path / "model.safetensors"
+    safetensors.torch.save_file(values := new_values(inner), path)
+    weightlift.torch.load_model(
+        types.SimpleNamespace(state_dict=inner.state_dict, load_state_dict=inner.load_state_dict), path
+    )
+    assert_all_same(dict(inner.state_dict()), values)

@@ -4,8 +4,10 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import weightlift
 from support import MB, run, write_holes
 
 
@@ -94,11 +96,12 @@ def test_rows_of_a_table_that_is_larger_than_memory(limited, tmp_path):
     )
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_load_model_takes_64_mib_at_most(limited, layers, dtype):
+@pytest.mark.parametrize(("dtype", "is_hooked"), [("float32", False), ("bfloat16", False), ("float32", True)])
+def test_load_model_takes_64_mib_at_most(limited, layers, dtype, is_hooked):
     script = f"""
         ones = (torch.ones(4096, 4096, dtype=torch.{dtype}) for _ in range(12))
         model = torch.nn.Sequential(*map(torch.nn.Embedding.from_pretrained, ones))
+        if {is_hooked}: model.register_load_state_dict_pre_hook(lambda *_: None)
         import weightlift.torch
         allow(64 << 20)
         weightlift.torch.load_model(model, path)
@@ -114,3 +117,29 @@ def test_reading_ahead_shrinks_to_fit(limited, tmp_path):
             file.get_tensor(name)
             time.sleep(0.005)"""
     limited(script, write_holes(tmp_path / "small", {f"{i:02}": [2 * MB] for i in range(50)}))
+
+
+def test_many_handles_share_their_bounds(limited, tmp_path):
+    script = """
+        allow(3 << 30)  # So reading ahead has its full room.
+        def anonymous(): return int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0]) >> 10
+        files = [weightlift.safe_open(path, "numpy", cache=sys.argv[2]) for _ in range(10)]
+        before = anonymous()
+        for file in files:
+            [file.get_tensor(name) for name in file.keys()[:12]]
+        time.sleep(0.5)
+        print(anonymous() - before)"""
+    path = write_holes(tmp_path / "small", {f"{i:02}": [MB + i * 1024] for i in range(40)})
+    assert int(limited(script, path, "direct")) < 256 + 10 * 32
+    path.read_bytes()
+    assert int(limited(script, path, "auto")) < 64 + 10 * 12
+
+
+def test_a_cast_of_every_other_tensor_stays_in_its_budget(limited, tmp_path):
+    arrays = {f"{i:03}": np.ones(2000, np.int8 if i % 2 else np.float32) for i in range(800)}
+    weightlift.numpy.save_file(arrays, tmp_path / "mixed")
+    script = """
+        allow(100 << 20)
+        names = [f"{i:03}" for i in range(800)]
+        print(sum(1 for _ in weightlift.iter_tensors(path, names=names, dtype="half")))"""
+    assert limited(script, tmp_path / "mixed") == "800\n"

@@ -80,16 +80,33 @@ def test_it_equals_torch_load(path, options):
     assert len({each.untyped_storage().data_ptr() for each in ours["views"]}) == 1
 
 
-def test_any_source_and_any_zip(path, tmp_path):
+def test_only_a_file_named_as_a_pickle_is_unpickled(path):
+    named_otherwise = path.rename(path.with_suffix(".safetensors"))
+    with named_otherwise.open("rb") as file:
+        for load, source in (
+            (weightlift.torch.load_file, named_otherwise),
+            (weightlift.torch.load_file, file),
+            (weightlift.torch.load, file.read()),
+        ):
+            with pytest.raises(weightlift.SafetensorError, match="zip archive"):
+                load(source)
+
+
+def test_views_share_their_storage_after_a_late_cast(tmp_path):
+    base = torch.arange(6).to(torch.float8_e4m3fn)
+    torch.save([base, base[1::2]], tmp_path / "views.pt")
+    whole, odd = weightlift.torch.load_file(tmp_path / "views.pt", dtype=torch.float32)
+    odd *= 2
+    assert (whole.dtype, whole.tolist()) == (torch.float32, [0, 2, 2, 6, 4, 10])
+
+
+def test_archives_that_were_packed_again(path, tmp_path):
     expected = torch.load(path, weights_only=True)
-    with path.open("rb") as file:
-        assert_equal_structure(weightlift.torch.load_file(file), expected)
-    assert_equal_structure(weightlift.torch.load(path.read_bytes()), expected)
     for compression in zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED:  # Neither aligns its records.
-        with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "packed", "w", compression) as new:
+        with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "packed.pt", "w", compression) as new:
             for name in reversed(old.namelist()):
                 new.writestr(name, old.read(name))
-        loaded = weightlift.torch.load_file(tmp_path / "packed", mapped=True)
+        loaded = weightlift.torch.load_file(tmp_path / "packed.pt", mapped=True)
         assert_equal_structure(loaded, expected)
         assert loaded["dtypes"][2].data_ptr() % 8 == 0
 
@@ -152,10 +169,13 @@ def test_shards_that_are_wrong(folder):
         weightlift.torch.load_file(folder / "pytorch_model.bin.index.json")
 
 
-def test_a_pickle_doesnt_stand_in_for_a_damaged_checkpoint(folder):
-    (folder / "model.safetensors").write_bytes(weightlift.torch.save({"w": torch.ones(9)})[:-1])
-    with pytest.raises(weightlift.SafetensorError, match="model.safetensors"):
+@pytest.mark.parametrize("name", ["model.safetensors", "consolidated.safetensors", "model.gguf"])
+def test_a_pickle_doesnt_stand_in_for_a_damaged_checkpoint(folder, name):
+    (folder / name).write_text("<html>Not found</html>")
+    with pytest.raises(weightlift.SafetensorError):
         weightlift.torch.load_file(folder)
+    torch.save({"w": torch.ones(1)}, folder / "pytorch_model.fp16.bin")
+    assert list(weightlift.torch.load_file(folder, variant="fp16")) == ["w"]
 
 
 class Mischief:
@@ -174,7 +194,7 @@ def test_no_code_runs(tmp_path, options):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:Detected pickle protocol")
 def test_what_is_refused_and_why(path, tmp_path):
     def assert_refused(message):
         with pytest.raises(weightlift.SafetensorError, match=message):
@@ -192,6 +212,8 @@ def test_what_is_refused_and_why(path, tmp_path):
     assert_refused("no storage '0'")
     torch.save({"w": torch.ones(1)}, path, _use_new_zipfile_serialization=False)
     assert_refused("before 1.6")
+    torch.save({"w": torch.ones(1)}, path, pickle_protocol=4)
+    assert_refused("protocol 4")
     torch.jit.save(torch.jit.script(torch.nn.Linear(2, 2)), path)
     assert_refused("TorchScript")
     with zipfile.ZipFile(path, "w") as other:

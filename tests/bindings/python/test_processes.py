@@ -212,3 +212,58 @@ def test_cuda_goes_through_one_sink_and_its_pinned_memory(large):
             print(sum(torch.equal(loaded[name], tensor) for name, tensor in expected.items()))
         print(driver.stand_in_pinnings(), driver.stand_in_pageable_copies())"""
     assert run(script, large, stand_in).split() == ["25", "25", "25", "25", "1", "0"]
+
+
+def test_an_exception_from_a_signal_handler_is_never_lost_and_misplaces_nothing(tmp_path):
+    weightlift.numpy.save_file({f"{i:02}": np.full(500, i, np.int32) for i in range(40)}, tmp_path / "model")
+    script = """
+        import numpy, random
+        rung = caught = 0
+        def ring(*_):
+            global rung
+            rung += 1
+            raise TimeoutError
+        signal.signal(signal.SIGALRM, ring)
+        file = weightlift.safe_open(path, "numpy")
+        for _ in range(600):
+            loader, tensors = file.prefetch(), weightlift.iter_tensors(path, "numpy", budget_bytes=8192)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-3))
+                assert loader.take("00")[0] == 0 and all(tensor[0] == int(name) for name, tensor in tensors)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except TimeoutError:
+                caught += 1
+            assert loader.take("39")[0] == 39
+        print(rung == caught > 0)"""
+    assert run(script, tmp_path / "model") == "True\n"
+
+
+def test_a_signal_handler_may_close_a_prefetch_that_is_awaited(endless):
+    script = """
+        loader = weightlift.safe_open(path, "numpy").prefetch()
+        signal.signal(signal.SIGALRM, lambda *_: loader.close())
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        try:
+            loader.take("w")
+        except weightlift.SafetensorError as error:
+            print(error)"""
+    assert "closed" in run(script, endless)
+
+
+def test_a_kept_tensor_takes_few_addresses_and_leaves_no_thread_to_a_fork(large):
+    script = """
+        for kind in "OMP", "OPENBLAS", "MKL": os.environ[kind + "_NUM_THREADS"] = "1"
+        import numpy
+        open(path, "rb").read()
+        def addresses(): return int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGESIZE")
+        def take(): return weightlift.safe_open(path, "numpy").get_slice("layer.01")[:150]
+        take()
+        before, kept = addresses(), [take() for _ in range(100)]
+        assert addresses() - before < 1 << 30
+        import warnings
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            for _ in range(10):  # Now and then, a thread that is exiting is still counted.
+                take()
+                if os.fork() == 0: os._exit(0)
+        assert len(warned) < 10"""
+    run(script, large)

@@ -1,8 +1,10 @@
 #include "arena.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "common/failure.h"
@@ -33,6 +35,50 @@ void fault_in(std::byte* page) {
   madvise(page, kHugePage, kPopulateWrite);
 }
 
+// The memory of tensors that were dropped. All arenas share it, so that many open handles keep no more than
+// one.
+class Spares {
+ public:
+  // It is never destroyed, since a tensor may be dropped as the process exits.
+  static Spares& all() {
+    static auto* const spares = new Spares;
+    return *spares;
+  }
+
+  // Empty if there is none of that size.
+  Buffer take(size_t size) {
+    const auto found = std::find_if(spares_.rbegin(), spares_.rend(),
+                                    [&](const Spare& spare) { return spare.buffer.size() == size; });
+    if (found == spares_.rend()) return {};
+    Buffer buffer = std::move(found->buffer);
+    spares_.erase(std::next(found).base());
+    return buffer;
+  }
+
+  void keep(Buffer buffer, const Arena* owner) noexcept {
+    if (buffer.size() > kMostSpareBytes) return;
+    size_t bytes = buffer.size();
+    for (const Spare& spare : spares_) bytes += spare.buffer.size();
+    for (; spares_.size() == kMostSpares || bytes > kMostSpareBytes; spares_.erase(spares_.begin()))
+      bytes -= spares_.front().buffer.size();
+    spares_.push_back({std::move(buffer), owner});
+  }
+
+  void free_those_of(const Arena* owner) noexcept {
+    std::erase_if(spares_, [&](const Spare& spare) { return spare.owner == owner; });
+  }
+
+ private:
+  struct Spare {
+    Buffer buffer;
+    const Arena* owner;
+  };
+
+  Spares() { spares_.reserve(kMostSpares); }
+
+  std::vector<Spare> spares_;  // The latest is last.
+};
+
 }  // namespace
 
 bool SharedAllocation::drop(size_t part) noexcept {
@@ -54,13 +100,27 @@ void SharedAllocation::split() noexcept {
 Memory::~Memory() {
   const std::shared_ptr<Arena> arena = arena_.lock();
   if (!shared_) {
-    if (arena) arena->take_back(std::move(buffer_));
+    if (arena && buffer_.size() > 0) Spares::all().keep(std::move(buffer_), arena.get());
   } else if (shared_->drop(part_)) {
     arena ? arena->split_later(shared_) : shared_->split();
   }
 }
 
+void Memory::leave_mapping() {
+  if (!std::exchange(is_mapped_, false)) return;
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t lead = reinterpret_cast<uintptr_t>(buffer_.data()) % page;
+  const size_t size = round_up(lead + buffer_.size(), page);
+  void* copy = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) throw std::bad_alloc();
+  std::memcpy(copy, buffer_.data() - lead, size);
+  if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, buffer_.data() - lead) != MAP_FAILED) return;
+  munmap(copy, size);
+  throw std::bad_alloc();
+}
+
 Arena::~Arena() {
+  if (has_allocated_) Spares::all().free_those_of(this);
   for (size_t left = unsplit_.size(); left > 0; --left) split_later(nullptr);
 }
 
@@ -71,34 +131,23 @@ void Arena::split_later(const std::shared_ptr<SharedAllocation>& shared) noexcep
 
 Memory Arena::allocate(size_t size) {
   if (size < kSmallestInSlab) return Memory(detail::or_throw(Buffer::allocate(size, kAlignment)));
-  const auto spare = std::find_if(spares_.rbegin(), spares_.rend(),
-                                  [&](const Buffer& buffer) { return buffer.size() == size; });
-  if (spare != spares_.rend()) {
-    Memory memory(std::move(*spare), weak_from_this());
-    spares_.erase(std::next(spare).base());
-    spare_bytes_ -= size;
-    return memory;
+  Buffer buffer = Spares::all().take(size);
+  has_allocated_ = true;
+  if (buffer.size() == 0) {
+    const bool shares = size <= kLargestInSlab && bytes_made_ > kBytesBeforeFirstSlab;
+    bytes_made_ += size;
+    buffer = shares ? cut_from_slab(size) : detail::or_throw(Buffer::allocate(size, kAlignment));
   }
-  bytes_made_ += size;
-  const bool shares = size <= kLargestInSlab && bytes_made_ > kBytesBeforeFirstSlab;
-  return Memory(shares ? cut_from_slab(size) : detail::or_throw(Buffer::allocate(size, kAlignment)),
-                weak_from_this());
-}
-
-void Arena::take_back(Buffer buffer) noexcept {
-  const size_t size = buffer.size();
-  if (size > kMostSpareBytes || !detail::result_of([&] { return &spares_.emplace_back(std::move(buffer)); }))
-    return;
-  for (spare_bytes_ += size; spares_.size() > kMostSpares || spare_bytes_ > kMostSpareBytes;
-       spares_.pop_front())
-    spare_bytes_ -= spares_.front().size();
+  return {std::move(buffer), weak_from_this()};
 }
 
 Buffer Arena::cut_from_slab(size_t size) {
   const size_t room = round_up(size, kAlignment);
   if (slab_.size() < room) {
+    // Slabs grow with the demand, since each tensor keeps the addresses of its whole slab.
+    const size_t bytes = std::min(round_up(2 * bytes_made_, kHugePage), kSlabBytes);
     std::vector<Buffer> parts =
-        detail::or_throw(detail::or_throw(Buffer::allocate(kSlabBytes)).split({{0, 0}, {0, kSlabBytes}}));
+        detail::or_throw(detail::or_throw(Buffer::allocate(bytes)).split({{0, 0}, {0, bytes}}));
     slab_anchor_ = std::make_shared<Buffer>(std::move(parts[0]));
     slab_ = std::move(parts[1]);
     faulted_up_to_ = slab_.data();

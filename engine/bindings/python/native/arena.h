@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstddef>
-#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -43,8 +42,9 @@ class SharedAllocation {
 // with the GIL.
 class Memory {
  public:
-  explicit Memory(Buffer buffer, std::weak_ptr<Arena> arena = {})
-      : buffer_(std::move(buffer)), arena_(std::move(arena)) {}
+  explicit Memory(Buffer buffer, bool is_mapped = false)
+      : buffer_(std::move(buffer)), is_mapped_(is_mapped) {}
+  Memory(Buffer buffer, std::weak_ptr<Arena> arena) : buffer_(std::move(buffer)), arena_(std::move(arena)) {}
   Memory(std::shared_ptr<SharedAllocation> shared, size_t part, std::weak_ptr<Arena> arena)
       : shared_(std::move(shared)), part_(part), arena_(std::move(arena)) {}
   Memory(Memory&&) noexcept = default;
@@ -57,8 +57,13 @@ class Memory {
   // For a load into memory that was made from a buffer of its own.
   Buffer& buffer() { return buffer_; }
 
+  // If it lies in a mapping, puts a copy in its place, so that it no longer depends on the file. Nothing may
+  // be writing to it or to its neighbours in the mapping.
+  void leave_mapping();
+
  private:
   Buffer buffer_;
+  bool is_mapped_ = false;
   std::shared_ptr<SharedAllocation> shared_;
   size_t part_ = 0;
   std::weak_ptr<Arena> arena_;  // Which may want it back.
@@ -77,7 +82,6 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // Not for a load, which would hide all of the allocation from forked children, with the tensors made
   // before.
   Memory allocate(size_t size);
-  void take_back(Buffer buffer) noexcept;
   // Splits it once others have come after it, unless it is gone by then.
   void split_later(const std::shared_ptr<SharedAllocation>& shared) noexcept;
 
@@ -85,12 +89,11 @@ class Arena : public std::enable_shared_from_this<Arena> {
   Buffer cut_from_slab(size_t size);
   void fault_in_ahead();
 
+  bool has_allocated_ = false;
   size_t bytes_made_ = 0;
   Buffer slab_;                          // What is left of it.
   std::shared_ptr<Buffer> slab_anchor_;  // An empty part, which keeps all of it mapped.
   std::byte* faulted_up_to_ = nullptr;
-  std::deque<Buffer> spares_;  // The latest is last.
-  size_t spare_bytes_ = 0;
   std::array<std::weak_ptr<SharedAllocation>, 2> unsplit_;  // The latest is last.
 };
 

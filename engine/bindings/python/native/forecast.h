@@ -50,6 +50,7 @@ class Forecast {
   // Tensors to read now, as one load, so that no more than `most_bytes` wait for the caller. Ask until there
   // are none.
   std::vector<Guess> next_group(uint64_t most_bytes);
+  uint64_t bytes_ahead() const { return charged_; }
   // Whether next_group() could have any yet.
   bool has_begun() const { return calls_ >= (is_in_order() ? 2 : 4); }
 

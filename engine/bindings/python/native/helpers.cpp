@@ -10,6 +10,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "common/thread.h"
 
@@ -55,6 +56,20 @@ class Helpers {
     posted_.notify_one();
   }
 
+  // Sleeping, unlike a wait for a condition, also gives a thread that has counted itself out the time to
+  // exit.
+  void stop() {
+    std::unique_lock lock(mutex_);
+    is_stopping_ = true;
+    posted_.notify_all();
+    for (int naps = 0; threads_ > 0 && naps < 40; ++naps) {
+      lock.unlock();
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+      lock.lock();
+    }
+    is_stopping_ = false;
+  }
+
   static const char* thread_name() { return "weightlift-help"; }
 
  private:
@@ -71,10 +86,9 @@ class Helpers {
       lock.unlock();
       look_out_for([this] { return has_tasks_.load(); });
       lock.lock();
-      const bool has_task =
-          posted_.wait_for(lock, std::chrono::seconds(1), [this] { return !tasks_.empty(); });
+      posted_.wait_for(lock, std::chrono::seconds(1), [this] { return !tasks_.empty() || is_stopping_; });
       --idle_;
-      if (!has_task) break;
+      if (tasks_.empty()) break;
       std::function<void()> task = std::move(tasks_.front());
       tasks_.pop_front();
       has_tasks_.store(!tasks_.empty());
@@ -90,6 +104,7 @@ class Helpers {
   size_t most_threads_ = spare_cores();
   std::mutex mutex_;
   std::condition_variable posted_;
+  bool is_stopping_ = false;
   std::deque<std::function<void()>> tasks_;
   std::atomic<bool> has_tasks_ = false;  // For those who look out without the mutex.
   size_t threads_ = 0;
@@ -123,6 +138,8 @@ class SharedWork {
 }  // namespace
 
 void do_in_background(std::function<void()> task) { Helpers::of_this_process().post(std::move(task)); }
+
+void stop_helpers() { Helpers::of_this_process().stop(); }
 
 void share_work(size_t count, const std::function<void(size_t)>& work) {
   if (count == 1) return work(0);

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "common/reports.h"
+#include "helpers.h"
 
 namespace weightlift::python {
 namespace {
@@ -59,6 +60,7 @@ void Loader::account_for(const Report& report) {
 }
 
 void add_loader(nb::module_& module) {
+  module.def("stop_helpers", stop_helpers);
   nb::class_<Engine>(module, "Engine", nb::is_weak_referenceable())
       .def("__init__", [](Engine* self, size_t staging_bytes) {
         new (self)

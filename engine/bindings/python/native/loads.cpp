@@ -80,11 +80,15 @@ class Batch {
   uint64_t bytes_done() { return open().progress().bytes_done; }
 
   // One for each region of load_to_new_memory(), once that has succeeded.
-  nb::list take_memories() {
+  nb::object memories() {
+    open();
     if (!succeeded_) throw nb::value_error("the load hasn't succeeded");
-    nb::list memories;
-    for (Buffer& buffer : std::exchange(buffers, {})) memories.append(Memory(std::move(buffer)));
-    return memories;
+    if (!owners.is_valid()) {
+      nb::list made;
+      for (size_t i = 0; i < buffers.size(); ++i) made.append(Memory(std::move(buffers[i]), are_mapped[i]));
+      owners = made;
+    }
+    return owners;
   }
 
   void close() {
@@ -92,10 +96,13 @@ class Batch {
     buffers.clear();
     attachment.reset();
     view.reset();
+    owners.reset();
   }
 
   std::unique_ptr<WritableView> view;
   std::vector<Buffer> buffers;
+  std::vector<bool> are_mapped;      // For each of the buffers.
+  nb::object owners;                 // Of memory that it writes to, or has written.
   std::shared_ptr<void> attachment;  // Its ranges in a CUDA sink.
 
  private:
@@ -129,6 +136,7 @@ std::unique_ptr<Batch> load_to_new_memory(Loader& loader, const std::vector<Regi
   auto batch = std::make_unique<Batch>(loader);
   std::vector<detail::Placeable> parts = parts_for(regions);
   batch->buffers = without_gil([&] { return detail::place_parts(parts, loader.maps()); });
+  for (const detail::Placeable& part : parts) batch->are_mapped.push_back(part.is_mapped);
   batch->submit(reads_of(parts, [&](const auto& part, size_t i) { return part.within(batch->buffers[i]); }),
                 after);
   return batch;
@@ -156,8 +164,8 @@ std::unique_ptr<Batch> load_to_host_addresses(Loader& loader, const std::vector<
 }
 
 std::unique_ptr<Batch> load_to_cuda_addresses(Loader& loader, const std::vector<Region>& regions,
-                                              const std::vector<uintptr_t>& addresses, const CudaSink& cuda,
-                                              const Batch* after) {
+                                              const std::vector<uintptr_t>& addresses, nb::object tensors,
+                                              const CudaSink& cuda, const Batch* after) {
   const std::vector<detail::Placeable> parts = parts_for(regions);
   const auto& sink = cuda.sink;
   std::vector<CudaRange> ranges;
@@ -165,6 +173,7 @@ std::unique_ptr<Batch> load_to_cuda_addresses(Loader& loader, const std::vector<
   for (size_t i = 0; i < parts.size(); size += parts[i++].bytes)
     ranges.push_back({reinterpret_cast<void*>(addresses.at(i)), static_cast<size_t>(parts[i].bytes)});
   auto batch = std::make_unique<Batch>(loader);
+  batch->owners = std::move(tensors);
   uint64_t offset = or_throw(without_gil([&] { return sink->attach(ranges); }));
   batch->attachment.reset(sink.get(), [sink, offset, size, owner = getpid()](void*) {
     if (getpid() == owner) sink->detach(offset, size);
@@ -245,7 +254,7 @@ void add_loads(nb::module_& module) {
   nb::class_<Batch>(module, "Load")
       .def("wait", &Batch::wait)
       .def("bytes_done", &Batch::bytes_done)
-      .def("take_memories", &Batch::take_memories)
+      .def("memories", &Batch::memories)
       .def("close", &Batch::close);
   nb::class_<CudaSink>(module, "CudaSink").def(nb::init<uintptr_t>());
 
@@ -255,7 +264,7 @@ void add_loads(nb::module_& module) {
   module.def("load_to_new_memory", load_to_new_memory, given, given, after, keeps_loader);
   module.def("load_to_buffer", load_to_buffer, given, given, given, given, after, keeps_loader);
   module.def("load_to_host_addresses", load_to_host_addresses, keeps_loader);
-  module.def("load_to_cuda_addresses", load_to_cuda_addresses, given, given, given, given, after,
+  module.def("load_to_cuda_addresses", load_to_cuda_addresses, given, given, given, given, given, after,
              keeps_loader);
   module.def("copy_while_cached", copy_while_cached);
   module.def("gather", gather);

@@ -31,7 +31,8 @@ void add_memory(nb::module_& module) {
   module.def("shortage_for", shortage_for);
   const std::array<PyType_Slot, 2> slots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(export_memory)}, {0, nullptr}}};
-  nb::class_<Memory>(module, "Memory", nb::type_slots(slots.data()))
+  nb::class_<Memory>(module, "Memory", nb::type_slots(slots.data()), nb::is_weak_referenceable())
+      .def("leave_mapping", &Memory::leave_mapping)
       .def("__init__",
            [](Memory* self, uint64_t size) { new (self) Memory(or_throw(Buffer::allocate(size))); })
       .def("__len__", [](Memory& memory) { return memory.bytes().size(); });

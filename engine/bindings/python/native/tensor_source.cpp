@@ -18,7 +18,11 @@ namespace {
 
 using detail::Placeable;
 
+// All the handles of a process share the first. One whose share is used up by others may still have the
+// second.
 constexpr uint64_t kMostBytesAhead = 256 << 20;
+constexpr uint64_t kFewestBytesAhead = 16 << 20;
+uint64_t bytes_ahead_in_all_handles = 0;
 // Reading less than this costs mostly the wait for the answer.
 constexpr uint64_t kLargestSmallTensor = 256 << 10;
 
@@ -108,7 +112,10 @@ class TensorSource {
         copier_(loader) {}
   TensorSource(const TensorSource&) = delete;
   TensorSource& operator=(const TensorSource&) = delete;
-  ~TensorSource() { drop_guesses(); }
+  ~TensorSource() {
+    bytes_ahead_in_all_handles -= bytes_ahead_;
+    drop_guesses();
+  }
 
   // `region` lies within the tensor that has that place in the checkpoint's list.
   Memory take(size_t tensor, const Region& region) {
@@ -117,6 +124,7 @@ class TensorSource {
                   std::move(asked.steps)};
     const Placeable part = part_of(tensor, cut);
     const Forecast::Call call = forecast_.take(tensor);
+    recount();
 
     if (const auto guess = guesses_.extract(tensor); guess && guess.mapped().cut == cut) {
       read_ahead(call, cut, /*was_guessed=*/true);
@@ -151,7 +159,7 @@ class TensorSource {
     if (loader_->maps()) return std::nullopt;
     if (!copier_.would_copy(part)) {
       if (loader_->cache() == Cache::Direct || part.bytes == 0 || part.bytes > kLargestSmallTensor ||
-          !most_bytes_ahead_ || !forecast_.is_outrun(*most_bytes_ahead_)) {
+          !most_bytes_ahead_ || !forecast_.is_outrun(share(*most_bytes_ahead_))) {
         return std::nullopt;
       }
       // Our own memory can't hold all the neighbours until they are wanted, but the page cache may.
@@ -172,10 +180,22 @@ class TensorSource {
     if (!forecast_.has_begun()) return;
     if (!most_bytes_ahead_)
       most_bytes_ahead_ = std::min(kMostBytesAhead, detail::memory_room().value_or(UINT64_MAX) / 8);
-    for (std::vector<Forecast::Guess> group; !(group = forecast_.next_group(*most_bytes_ahead_)).empty();) {
+    for (std::vector<Forecast::Guess> group;
+         !(group = forecast_.next_group(share(*most_bytes_ahead_))).empty();) {
       // What can't be started now is read when it is asked for.
       static_cast<void>(detail::result_of([&] { return start(group); }));
     }
+    recount();
+  }
+
+  uint64_t share(uint64_t of_all) const {
+    const uint64_t of_others = bytes_ahead_in_all_handles - bytes_ahead_;
+    return std::max(of_all - std::min(of_all, of_others), std::min(of_all, kFewestBytesAhead));
+  }
+
+  void recount() {
+    bytes_ahead_in_all_handles -= std::exchange(bytes_ahead_, forecast_.bytes_ahead());
+    bytes_ahead_in_all_handles += bytes_ahead_;
   }
 
   bool start(const std::vector<Forecast::Guess>& guesses) {
@@ -201,6 +221,7 @@ class TensorSource {
   Checkpoint checkpoint_;
   Forecast forecast_;
   CachedCopier copier_;
+  uint64_t bytes_ahead_ = 0;                           // Its part of bytes_ahead_in_all_handles.
   std::optional<uint64_t> most_bytes_ahead_;           // Set when it is first needed.
   std::unordered_map<size_t, Guess> guesses_;          // By tensor.
   std::array<std::optional<Fence>, 3> latest_fences_;  // So many groups are read at a time.

@@ -9,10 +9,12 @@ from ._errors import SafetensorError
 from ._handle import TensorMeta, safe_open
 from ._prefetch import PrefetchLoader
 from ._report import Report
+from ._slices import TensorSlice as PySafeSlice
 from ._stream import iter_tensors
 
 __all__ = [
     "PrefetchLoader",
+    "PySafeSlice",
     "Report",
     "SafetensorError",
     "TensorMeta",

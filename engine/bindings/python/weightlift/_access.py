@@ -34,3 +34,12 @@ class Access:
             engine = _native.Engine(self._staging_bytes) if self._staging_bytes else shared_engine()
             made = self._made = os.getpid(), _native.Loader(engine, *self._settings)
         return made[1]
+
+    def mapping_loader(self) -> _native.Loader | None:
+        """One that maps, unless this one does or the cache policy forbids it."""
+        cache, mapped, tally = self._settings
+        return (
+            None
+            if mapped or cache == _native.Cache.direct
+            else _native.Loader(shared_engine(), cache, True, tally)
+        )

@@ -20,15 +20,10 @@ class Batch:
     def __init__(self, load: _native.Load, size: int, tensors: Callable[[], list[Any]]) -> None:
         self.load, self._size, self._tensors = load, size, tensors
 
-    def __del__(self) -> None:
-        self.load.close()
-
     def wait(self, progress: Progress = False) -> list[Any]:
-        """Gives the tensors as they are stored, once. If it raises, the load goes on until it is closed."""
+        """Gives the tensors as they are stored. It keeps their memory too, until it is closed."""
         wait_for(self.load, self._size, progress)
-        tensors = self._tensors()
-        self.close()
-        return tensors
+        return self._tensors()
 
     def close(self) -> None:
         self.load.close()
@@ -48,7 +43,7 @@ def start_batch(
         tensors = [framework.empty(part) for part in parts]
         return Batch(start_to_cuda(access.loader(), parts, tensors, earlier), _size_of(parts), tensors.copy)
     load = _native.load_to_new_memory(access.loader(), [part.region() for part in parts], earlier)
-    return Batch(load, _size_of(parts), lambda: list(map(framework.view, load.take_memories(), parts)))
+    return Batch(load, _size_of(parts), lambda: list(map(framework.view, load.memories(), parts)))
 
 
 def _start_batch_in(
@@ -80,14 +75,15 @@ def groups_of(wanted: Iterable[Wanted], most_bytes: int) -> Iterator[Group]:
     for is_borrowed, run in itertools.groupby(wanted, lambda each: each.is_borrowed):
         parts: list[Part] = []
         room = 0
+        least = most_bytes if is_borrowed else 0  # Borrowed groups take turns in memory of one size.
         for part, _ in run:
             needed = part.size + 64 + min(part.size // 16, part.file.alignment())
             if parts and room + needed > most_bytes:
-                yield Group(parts, is_borrowed, room)
+                yield Group(parts, is_borrowed, max(room, least))
                 parts, room = [], 0
             parts.append(part)
             room += needed
-        yield Group(parts, is_borrowed, room)
+        yield Group(parts, is_borrowed, max(room, least))
 
 
 def largest_group(framework: Framework) -> int:
@@ -108,8 +104,7 @@ class ReadAhead:
     ) -> None:
         self._access, self._framework = access, framework
         self._room = budget_bytes
-        self._group_bytes = min(budget_bytes // 4, largest_group(framework))
-        self._waiting = deque(groups_of(wanted, self._group_bytes))
+        self._waiting = deque(groups_of(wanted, min(budget_bytes // 4, largest_group(framework))))
         self._started: deque[tuple[Group, Batch, _native.Memory | None]] = deque()
         # New memory costs more than the read, so borrowed tensors take turns in the same.
         self._spare_memories: list[_native.Memory] = []
@@ -124,6 +119,7 @@ class ReadAhead:
                     self._start_next()
                 group, batch, memory = self._started[0]
                 ready = deque(batch.wait())
+                batch.close()
                 while len(ready) > 1:
                     yield ready.popleft()
                 self._started.popleft()
@@ -137,8 +133,8 @@ class ReadAhead:
                 self._started.pop()[1].close()
 
     def _start_what_fits(self) -> None:
-        # What fails here is tried again when its turn comes, so that no earlier tensor is lost to it.
-        with contextlib.suppress(Exception):
+        # What lacks memory is tried again when its turn comes, so that no earlier tensor is lost to it.
+        with contextlib.suppress(*self._framework.memory_errors):
             while self._waiting and self._waiting[0].room <= self._room:
                 self._start_next()
 
@@ -149,7 +145,7 @@ class ReadAhead:
         if group.is_borrowed and not self._access.mapped and not self._framework.is_on_nvidia:
             memory = self._spare_memories.pop() if self._spare_memories else None
             if memory is None or len(memory) < group.room:
-                memory = _native.Memory(max(group.room, self._group_bytes))
+                memory = _native.Memory(group.room)
             batch = _start_batch_in(memory, self._access, self._framework, group.parts, after)
         else:
             batch = start_batch(self._access, self._framework, group.parts, after)

@@ -15,7 +15,7 @@ _sinks: dict[tuple[int, int], tuple[int, _native.CudaSink]] = {}
 def start_to_cuda(
     loader: _native.Loader, parts: Sequence[Part], tensors: Sequence[Any], after: _native.Load | None
 ) -> _native.Load:
-    """`tensors` are contiguous and on one GPU. Keep them until the load is closed."""
+    """`tensors` are contiguous and on one GPU. The load keeps them until it is closed or dropped."""
     cuda = importlib.import_module("torch").cuda
     with cuda.device(tensors[0].device):
         # Work on the current stream may still use memory that PyTorch gave out, so the copies follow it.
@@ -28,5 +28,5 @@ def start_to_cuda(
             found = _sinks[key] = current.cuda_stream, _native.CudaSink(current.cuda_stream)
         addresses = [tensor.data_ptr() for tensor in tensors]
         return _native.load_to_cuda_addresses(
-            loader, [part.region() for part in parts], addresses, found[1], after
+            loader, [part.region() for part in parts], addresses, tensors, found[1], after
         )

@@ -8,7 +8,8 @@ from . import _native
 # By process, since an engine works only in the one that made it.
 _engines: "weakref.WeakValueDictionary[int, _native.Engine]" = weakref.WeakValueDictionary()
 _kept: list[_native.Engine] = []
-# Python warns of a fork while other threads run, so an engine that nobody is using ends before one.
+# Python warns of a fork while other threads run, so those that nobody is using end before one.
+os.register_at_fork(before=_native.stop_helpers)
 os.register_at_fork(before=_kept.clear)
 
 

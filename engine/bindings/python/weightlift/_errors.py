@@ -25,6 +25,10 @@ class BadIndex(SafetensorError, IndexError):
     """The frameworks raise an IndexError, and safetensors its own error."""
 
 
+class BadIndexType(BadIndex, TypeError):
+    """For some such indices, PyTorch raises a TypeError."""
+
+
 def printable(text: str) -> str:
     """Messages quote file names and tensor names, which a terminal could obey."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

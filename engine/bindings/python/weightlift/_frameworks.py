@@ -6,8 +6,8 @@ import importlib
 import math
 from typing import Any
 
-from ._errors import BadIndex, SafetensorError
-from ._parts import Part, is_castable
+from ._errors import BadIndexType, SafetensorError
+from ._parts import DTYPES, Part, is_castable
 
 # Frameworks that copy from a NumPy array: the module, and its function.
 _CONVERTERS = {
@@ -27,6 +27,7 @@ class Framework(abc.ABC):
     ends_on_host = True
     needs_bytes = True  # False on PyTorch's "meta" device.
     is_on_nvidia = False
+    memory_errors: tuple[type[Exception], ...] = (MemoryError,)
     _cast: tuple[str, int] | None = None  # The dtype's name, and the bytes in an element.
 
     def _cast_to(self, dtype: Any, name: str) -> None:
@@ -64,6 +65,10 @@ class Framework(abc.ABC):
         """The tensor on the device and in the framework that the caller asked for."""
 
     @abc.abstractmethod
+    def compact(self, view: Any) -> Any:
+        """A contiguous copy."""
+
+    @abc.abstractmethod
     def positions(self, term: Any) -> tuple[list[Any], list[int] | None]:
         """Makes arrays of int64, one for each dimension, from a list or an array in an index. If that is a
         mask, it also gives the mask's shape."""
@@ -72,8 +77,8 @@ class Framework(abc.ABC):
     def arange(self, count: int) -> Any: ...
 
 
-def _no_index(kind: object) -> BadIndex:
-    return BadIndex(
+def _no_index(kind: object) -> BadIndexType:
+    return BadIndexType(
         f"an index can't hold {kind}: use integers, slices, None, ..., or arrays of integers or bools"
     )
 
@@ -89,6 +94,7 @@ class Torch(Framework):
         self.keeps_memory = self.ends_on_host = self.device.type == "cpu"
         self.needs_bytes = self.device.type != "meta"
         self.is_on_nvidia = self.device.type == "cuda" and torch.version.hip is None
+        self.memory_errors = MemoryError, torch.cuda.OutOfMemoryError
         if dtype is not None:
             found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
             if not isinstance(found, torch.dtype):
@@ -113,10 +119,19 @@ class Torch(Framework):
         return self.torch.empty(part.shape, dtype=self.dtype(part), device=self.device)
 
     def copy(self, source: Any, target: Any) -> None:
-        target.copy_(source)
+        target.copy_(self._used_here(source))
 
     def finish(self, tensor: Any) -> Any:
-        return tensor if self.keeps_memory else tensor.to(self.device)
+        return tensor if self.keeps_memory else self._used_here(tensor).to(self.device)
+
+    def _used_here(self, tensor: Any) -> Any:
+        """A tensor that was read ahead may be another stream's, which could reuse its memory too soon."""
+        if tensor.is_cuda:
+            tensor.record_stream(self.torch.cuda.current_stream(tensor.device))
+        return tensor
+
+    def compact(self, view: Any) -> Any:
+        return view.clone(memory_format=self.torch.contiguous_format)
 
     def positions(self, term: Any) -> tuple[list[Any], list[int] | None]:
         torch = self.torch
@@ -127,7 +142,7 @@ class Torch(Framework):
         if array.dtype in (torch.bool, torch.uint8):
             return list(array.nonzero(as_tuple=True)), list(array.shape)
         if array.numel() and (array.is_floating_point() or array.is_complex()):
-            raise _no_index(array.dtype)
+            raise _no_index("numbers that aren't integers")
         return [array.long()], None
 
     def arange(self, count: int) -> Any:
@@ -153,6 +168,10 @@ class Numpy(Framework):
     def _dtype_named(self, name: str, user: str) -> Any:
         with contextlib.suppress(TypeError):
             return self.numpy.dtype(name)
+        if name not in DTYPES.values():
+            raise TypeError(
+                f"NumPy has no {name!r}, for {user!r}: name a type as NumPy does, such as 'float16'"
+            )
         try:
             return self.numpy.dtype(getattr(importlib.import_module("ml_dtypes"), name))
         except (ImportError, AttributeError) as error:
@@ -174,6 +193,9 @@ class Numpy(Framework):
 
     def finish(self, tensor: Any) -> Any:
         return self.convert(tensor) if self.convert else tensor
+
+    def compact(self, view: Any) -> Any:
+        return view.copy()
 
     def positions(self, term: Any) -> tuple[list[Any], list[int] | None]:
         try:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, overload
 
 from ._access import Access, Cache
 from ._errors import SafetensorError
@@ -24,7 +25,8 @@ TorchName: TypeAlias = Literal["pt", "torch", "pytorch"]
 NumpyName: TypeAlias = Literal["np", "numpy"]
 
 
-class TensorMeta(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class TensorMeta:
     """A tensor's entry in its file's header."""
 
     dtype: str

@@ -23,7 +23,9 @@ class Selection(NamedTuple):
 def select(part: Part, index: Any, framework: Framework) -> Selection:
     terms = _simple_terms(index, framework)
     skipped = len(part.shape) - sum(not _takes_no_dimension(term) for term in terms)
-    if skipped < 0 or sum(term is Ellipsis for term in terms) > 1:
+    if sum(term is Ellipsis for term in terms) > 1:
+        raise BadIndex("an index can have only one ellipsis")
+    if skipped < 0:
         raise BadIndex(f"too many indices for {part.name!r}, which has {len(part.shape)} dimensions")
 
     ranges = [range(count) for count in part.shape]
@@ -78,10 +80,11 @@ def _simple_terms(index: Any, framework: Framework) -> list[Any]:
     for term in index if is_tuple else (index,):
         if isinstance(term, slice) or _takes_no_dimension(term):
             terms.append(term)
-        elif isinstance(term, numbers.Integral):
+        elif isinstance(term, numbers.Integral) or (hasattr(term, "__index__") and not hasattr(term, "ndim")):
             terms.append(operator.index(term))
         elif getattr(term, "ndim", None) == 0 and isinstance(term.item(), int):
-            terms.append(term.item())
+            is_a_mask = isinstance(framework, Torch) and str(term.dtype) == "torch.uint8"
+            terms.append(bool(term) if is_a_mask else term.item())
         else:
             arrays, mask_shape = framework.positions(term)
             terms += map(_Array, arrays, mask_shape) if mask_shape else [_Array(arrays[0], None)]

@@ -6,8 +6,9 @@ that very tensor, and PyTorch skips such a copy.
 
 import contextlib
 import itertools
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import torch
@@ -17,11 +18,13 @@ from ._batches import ReadAhead, Wanted
 from ._cuda import start_to_cuda
 from ._frameworks import Torch, name_of
 from ._loading import piece_bytes_for
+from ._memory import check_room
 from ._parts import Part
 from ._progress import Progress, showing, wait_for
 from ._reader import Reader
 
-# These two and the piece that is being copied stay under 64 MiB.
+# These three and the piece that is being copied stay under 64 MiB.
+_MOST_BYTES_HELD_TWICE = 4 << 20
 STAGING_BYTES = 32 << 20
 _BUDGET_BYTES = 20 << 20
 _LARGE_BYTES = 64 << 20
@@ -29,8 +32,8 @@ _LARGE_BYTES = 64 << 20
 Show = Callable[[int], object]
 
 
-def load_into(model: torch.nn.Module, reader: Reader, progress: Progress) -> Any:
-    """Gives what `load_state_dict(strict=False)` does."""
+def load_into(model: torch.nn.Module, names: Container[str], reader: Reader, progress: Progress) -> Any:
+    """Gives what `load_state_dict(strict=False)` does. `names` are those in the model's `state_dict`."""
     framework = reader.loading.framework
     parts = {name: reader.part(name) for name in reader.stored}
     targets, special_prefixes = _survey(model)
@@ -42,31 +45,62 @@ def load_into(model: torch.nn.Module, reader: Reader, progress: Progress) -> Any
             continue
         if target is not None and _is_plain(target) and list(target.shape) == part.shape:
             fillable[name] = target.detach()
-        elif part.size > part.element_bytes() and (target is None or _takes_nothing(target, part)):
+        elif part.size > part.element_bytes() and (
+            name not in names if target is None else _takes_nothing(target, part)
+        ):
             # Only its name and shape will be looked at.
-            state[name] = torch.empty((), dtype=framework.dtype(part), device="cpu").expand(part.shape)
+            state[name] = torch.zeros((), dtype=framework.dtype(part), device="cpu").expand(part.shape)
 
     loaded_targets = {name: target for name, target in targets.items() if name in parts and name not in state}
     overwritten, entangled = _overlaps(loaded_targets, fillable)
     state |= {name: target for name, target in fillable.items() if name not in entangled}
-    to_fill = [(parts[name], state[name]) for name in fillable if name not in entangled | overwritten]
+    to_fill = [
+        (parts[name], state[name]) for name in fillable if name not in entangled and name not in overwritten
+    ]
     whole = [part for name, part in parts.items() if name not in state]
 
     whole_bytes = sum(part.size for part in whole)
     with showing(progress, whole_bytes + sum(part.size for part, _ in to_fill)) as show:
-        tensors = reader.loading.load(whole, lambda done, _: show(done), could_stream=False)
-        state |= zip((part.name for part in whole), tensors, strict=True)
+        mapped = _load_whole(reader, whole, state, show)
         _fill(reader, to_fill, lambda done: show(whole_bytes + done))
-    return model.load_state_dict({name: state[name] for name in parts}, strict=False)
+    state = {name: state[name] for name in parts}
+    result = model.load_state_dict(state, strict=False)
+    state.clear()
+    for reference in mapped:
+        if (memory := reference()) is not None:  # A module has kept the tensor, which must outlive the file.
+            memory.leave_mapping()
+    return result
+
+
+def _load_whole(
+    reader: Reader, parts: list[Part], state: dict[str, torch.Tensor], show: Show
+) -> list["weakref.ref[_native.Memory]"]:
+    """Adds the tensors to `state`. A lot of them come in a mapping, whose pages the kernel may drop, so that
+    the model isn't held twice. Their memories are then returned, unless the caller asked for a mapping."""
+    loading, framework, size = reader.loading, reader.loading.framework, sum(part.size for part in parts)
+    loader = loading.access.mapping_loader() if size > _MOST_BYTES_HELD_TWICE else None
+    if loader is None or not framework.keeps_memory or framework.casts:
+        tensors = loading.load(parts, lambda done, _: show(done), could_stream=False)
+        state |= zip((part.name for part in parts), tensors, strict=True)
+        return []
+    check_room([part for part in parts if not part.can_be_mapped()], could_stream=False)
+    with contextlib.closing(
+        _native.load_to_new_memory(loader, [part.region() for part in parts], None)
+    ) as load:
+        wait_for(load, size, lambda done, _: show(done))
+        memories = load.memories()
+    state |= {part.name: framework.view(memory, part) for part, memory in zip(parts, memories, strict=True)}
+    return [weakref.ref(memory) for memory in memories]
 
 
 def _survey(model: torch.nn.Module) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
     """The model's tensors, in the order in which PyTorch loads them, and the prefixes of the modules that may
     do anything with what they are given."""
+    if not isinstance(model, torch.nn.Module) or _overrides(model, "load_state_dict"):
+        return {}, ("",)
     targets: dict[str, torch.Tensor] = {}
-    special = [""] if _overrides(model, "load_state_dict") else []
-    for path, module in model.named_modules(remove_duplicate=False):
-        prefix = f"{path}." if path else ""
+    special = []
+    for prefix, module in _modules_in(model, ""):
         if module._load_state_dict_pre_hooks or _overrides(module, "_load_from_state_dict"):
             special.append(prefix)
         elif _overrides(module, "set_extra_state"):
@@ -75,6 +109,14 @@ def _survey(model: torch.nn.Module) -> tuple[dict[str, torch.Tensor], tuple[str,
             if tensor is not None and name not in module._non_persistent_buffers_set:
                 targets[prefix + name] = tensor
     return targets, tuple(special)
+
+
+def _modules_in(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, torch.nn.Module]]:
+    """As `load_state_dict` finds them. A model may override `named_modules`."""
+    yield prefix, module
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _modules_in(child, f"{prefix}{name}.")
 
 
 def _overrides(module: torch.nn.Module, method: str) -> bool:

@@ -14,6 +14,7 @@ from ._progress import Progress, showing
 DEFAULT_BUDGET_BYTES = 256 << 20
 # The most memory for bytes that wait to be cast.
 CAST_BUDGET_BYTES = 64 << 20
+_FEWEST_BYTES_TO_BORROW = 1 << 20
 
 
 def piece_bytes_for(budget_bytes: int) -> int:
@@ -55,8 +56,11 @@ class Loading:
                 list(part.pieces(piece_bytes_for(budget_bytes))) if number in cast else [((), part)]
                 for number, part in enumerate(parts)
             ]
+            # Small ones share their batches with neighbours that aren't cast.
             wanted = (
-                Wanted(piece, number in cast) for number, each in enumerate(pieces) for _, piece in each
+                Wanted(piece, is_borrowed=number in cast and parts[number].size >= _FEWEST_BYTES_TO_BORROW)
+                for number, each in enumerate(pieces)
+                for _, piece in each
             )
             ahead = ReadAhead(self.access, framework, wanted, budget_bytes)
             done = 0

@@ -12,7 +12,9 @@ from ._errors import SafetensorError, printable
 from ._sources import Source, open_file
 
 # As transformers, diffusers and PEFT name a folder's model.
-_MODEL_NAMES = "pytorch_model", "diffusion_pytorch_model", "adapter_model"
+_ADAPTER = "adapter_model"
+_MODEL_NAMES = "pytorch_model", "diffusion_pytorch_model", _ADAPTER
+_SUFFIXES = ".bin", ".pt", ".pth", ".ckpt"
 _MOST_INDEX_BYTES = 100_000_000
 # The old form starts with a pickle of this number.
 _OLD_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -23,15 +25,16 @@ class Pickles(NamedTuple):
     listed: list[str] | None  # The tensors' names, if there is an index.
 
 
-def find_pickles(source: Source, variant: str | None) -> Pickles | None:
-    """None if the source doesn't claim to be such files, and the error for a checkpoint should stand."""
+def find_pickles(source: Source, variant: str | None, refusal: Exception) -> Pickles | None:
+    """For a source that didn't open as a checkpoint. None if its name doesn't claim it to be such files, and
+    that refusal should stand."""
     if not isinstance(source, str | bytes | os.PathLike):
-        archive = None if variant else _archive_in(open_file(source))
-        return Pickles([archive], None) if archive else None
+        return None
     path: Path | None = Path(os.fsdecode(source))
     if path and (path.is_dir() or variant):
-        path = _model_in(path, variant)
-    if path is None or not path.is_file():
+        is_unfinished = isinstance(refusal, SafetensorError) and refusal._is_cut_short
+        path = None if is_unfinished else _model_in(path, variant)
+    if path is None or path.suffix not in (".json", *_SUFFIXES) or not path.is_file():
         return None
     if path.suffix != ".json":
         archive = _archive_at(path)
@@ -46,10 +49,16 @@ def find_pickles(source: Source, variant: str | None) -> Pickles | None:
 
 
 def _model_in(folder: Path, variant: str | None) -> Path | None:
-    """A pickle never stands in for a checkpoint of the same name that failed to open."""
+    """A pickle never stands in for a checkpoint that failed to open, unless that is only its adapter."""
     tag = f".{variant}" if variant else ""
+    checkpoints = [
+        path.name
+        for pattern in ("*.safetensors*", "*.gguf*")
+        for path in folder.glob(pattern)
+        if not variant or variant in path.name
+    ]
     for name in _MODEL_NAMES:
-        if any(folder.glob(f"{name.removeprefix('pytorch_')}*.safetensors*")):
+        if any(name == _ADAPTER or not each.startswith(_ADAPTER) for each in checkpoints):
             return None
         for ending in f"{tag}.bin", f".bin.index{tag}.json", f"{tag}.bin.index.json":
             if (folder / (name + ending)).exists():
@@ -90,6 +99,6 @@ def _weight_map_in(file: _native.File) -> dict[str, str]:
     if file.size() <= _MOST_INDEX_BYTES:
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             weight_map: dict[str, str] = json.loads(file.read(0, file.size()))["weight_map"]
-            if all(name.endswith((".bin", ".pt", ".pth", ".ckpt")) for name in weight_map.values()):
+            if all(name.endswith(_SUFFIXES) for name in weight_map.values()):
                 return weight_map
     return {}

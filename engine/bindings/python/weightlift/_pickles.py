@@ -53,6 +53,7 @@ class _Shard:
     def __init__(self, archive: Archive, framework: Torch) -> None:
         self._archive, self._framework = archive, framework
         self._sizes: dict[str, int] = {}
+        self._pickle = b""
         self.parts: list[Part] = []
         # These are rare, and need all of their bytes changed: PyTorch reads them itself.
         self._is_left_to_torch = archive.is_compressed()
@@ -87,7 +88,7 @@ class _Shard:
                 lambda key, dtype: (by_key[key].untyped_storage(), cast.get(key, dtype)), device
             )
         if self._framework.casts:
-            _cast_the_rest(built, self._framework.cast_dtype(), set())
+            _cast_the_rest(built, self._framework.cast_dtype(), set(), {})
         return built
 
     def _stored_dtypes(self) -> dict[str, torch.dtype]:
@@ -127,7 +128,10 @@ class _Shard:
         except (MemoryError, OSError, torch.cuda.OutOfMemoryError):
             raise
         except Exception as error:  # A damaged pickle can raise anything.
-            raise self._archive.refusal(f"can't be loaded as weights alone: {error!r}") from error
+            cause = repr(error)
+            if self._pickle.startswith((b"\x80\x04", b"\x80\x05")):
+                cause += f"; it has pickle protocol {self._pickle[1]}, so save it again with the default, 2"
+            raise self._archive.refusal(f"can't be loaded as weights alone: {cause}") from error
 
 
 @contextlib.contextmanager
@@ -145,14 +149,23 @@ def _as_within_torch_load(device: torch.device) -> Iterator[None]:
         torch._utils._sparse_tensors_to_validate.clear()
 
 
-def _cast_the_rest(built: Any, dtype: torch.dtype, seen: set[int]) -> None:
-    """Casts the tensors whose storages had no dtype, as those of 8-bit floats don't, or that PyTorch read."""
+def _cast_the_rest(built: Any, dtype: torch.dtype, seen: set[int], cast: dict[Any, torch.Tensor]) -> None:
+    """Casts the tensors whose storages had no dtype, as those of 8-bit floats don't, or that PyTorch read.
+    `cast` has the storages that are done, so that views go on sharing them."""
     if id(built) in seen:
         return
     seen.add(id(built))
-    if isinstance(built, torch.Tensor):
-        if built.dtype != dtype and is_castable(name_of(built.dtype)):
-            built.data = built.data.to(dtype)
-    elif isinstance(built, dict | list | tuple | set):
+    if isinstance(built, dict | list | tuple | set):
         for member in built.values() if isinstance(built, dict) else built:
-            _cast_the_rest(member, dtype, seen)
+            _cast_the_rest(member, dtype, seen, cast)
+    elif isinstance(built, torch.Tensor) and built.dtype != dtype and is_castable(name_of(built.dtype)):
+        old = built.data
+        if type(old) is not torch.Tensor or old.layout != torch.strided:
+            built.data = old.to(dtype)
+            return
+        key = old.untyped_storage()._cdata, old.dtype
+        if key not in cast:
+            cast[key] = old.as_strided([old.untyped_storage().nbytes() // old.element_size()], [1], 0).to(
+                dtype
+            )
+        built.data = cast[key].as_strided(old.shape, old.stride(), old.storage_offset())

@@ -1,6 +1,7 @@
 """Tensors that load in the background, as with safetensors' `prefetch`."""
 
 import operator
+import os
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -23,7 +24,8 @@ class PrefetchLoader(Generic[Tensor]):
     def __init__(self, loading: Loading, parts: list[Part]) -> None:
         self._loading = loading
         self._parts = {part.name: part for part in parts}
-        self._lock = threading.Lock()  # For the next four.
+        self._lock = threading.RLock()  # For the next four. A signal handler may close it during a wait.
+        self._process = os.getpid()
         self._is_closed = False
         self._taken: set[str] = set()
         self._arrived: dict[str, Any] = {}  # As they are stored.
@@ -64,6 +66,8 @@ class PrefetchLoader(Generic[Tensor]):
     def close(self) -> None:
         """Stops loading, and frees what hasn't been taken."""
         self._is_closed = True  # A thread that waits sees this after its next batch.
+        if os.getpid() != self._process:  # The lock may be held for good in a forked child.
+            return
         with self._lock:
             self._arrived.clear()
             while self._coming:
@@ -79,9 +83,7 @@ class PrefetchLoader(Generic[Tensor]):
         """Empty if it has been taken."""
         with self._lock:
             while name not in self._arrived and name not in self._taken and not self._is_closed:
-                batch, parts = self._coming[0]
-                self._arrived.update(zip((part.name for part in parts), batch.wait(), strict=True))
-                self._coming.popleft()
+                self._receive()
             if self._is_closed:
                 raise SafetensorError("prefetch loader closed")
             if name in self._taken:
@@ -89,6 +91,17 @@ class PrefetchLoader(Generic[Tensor]):
             self._taken.add(name)
             stored = self._arrived.pop(name)
         return [self._loading.deliver(stored, self._parts[name])]
+
+    def _receive(self) -> None:
+        """Ctrl-C may come at any point, and the next call then starts over."""
+        batch, parts = self._coming[0]
+        try:
+            self._arrived |= {part.name: tensor for part, tensor in zip(parts, batch.wait(), strict=True)}
+            self._coming.popleft()
+        except (ValueError, IndexError):
+            if not self._is_closed:
+                raise
+        batch.close()
 
 
 def planned_parts(reader: Reader, plan: Mapping[str, slice | None] | None) -> list[Part]:

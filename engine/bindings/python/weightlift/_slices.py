@@ -70,6 +70,8 @@ def _load(reader: Reader, whole: Part, index: Any) -> Any:
         return tensor if selection.shape == part.shape else tensor.reshape(selection.shape)
     # With an ellipsis, NumPy gives an array even for one element.
     result = stored[tuple(terms if any(term is Ellipsis for term in terms) else [*terms, ...])]
+    if picks_in_memory and not selection.arrays:
+        result = framework.compact(result)  # A view would keep all that lies between its elements.
     shape = list(result.shape)
     return loading.deliver(
         result, part._replace(shape=shape, size=math.prod(shape) * whole.element_bytes(), strides=None)

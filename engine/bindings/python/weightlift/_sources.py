@@ -7,15 +7,11 @@ from typing import IO, Any, TypeAlias
 
 from . import _native
 
-Source: TypeAlias = (
-    str | bytes | os.PathLike[str] | os.PathLike[bytes] | int | IO[bytes] | IO[str] | _native.File
-)
+Source: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | int | IO[bytes] | IO[str]
 
 
 def open_file(source: Source) -> _native.File:
     """All of it, whatever its position. A descriptor or a file object stays the caller's."""
-    if isinstance(source, _native.File):
-        return source
     if isinstance(source, str | bytes | os.PathLike):
         return _native.File.open(os.fsencode(source))
     if isinstance(source, int) and not isinstance(source, bool):

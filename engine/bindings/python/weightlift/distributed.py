@@ -41,7 +41,8 @@ def load_file(
     dtype: torch.dtype | str | None = None,
     report: Report | None = None,
 ) -> dict[str, torch.Tensor]:
-    """As `weightlift.torch.load_file`, called by every rank of `group`, each with its own way to the model.
+    """As `weightlift.torch.load_file` for safetensors and GGUF, called by every rank of `group`, each with
+    its own way to the model.
 
     The tensors' bytes are gathered `piece_bytes` at a time, and a rank holds a few times that beyond the
     result. If one rank fails, it raises its error and the others a RuntimeError that quotes it. One that is
@@ -51,7 +52,7 @@ def load_file(
     """
     if dist.get_rank(group) < 0:
         raise ValueError("this process is not in the group")
-    failure, plan = None, None
+    failure, plan, needs_bytes = None, None, True
     with deferring_ctrl_c() as heed_ctrl_c, contextlib.ExitStack() as current_gpu:
         try:
             framework = Torch(torch.device(device), dtype)  # So a bare "cuda" is this rank's current GPU.
@@ -61,42 +62,45 @@ def load_file(
             if piece_bytes <= 0:
                 raise ValueError(f"piece_bytes is {piece_bytes}: use more than 0")
             reader = Reader(filename, Loading(Access(cache, mapped, report), framework), variant)
-            is_alone = mapped or not framework.needs_bytes
-            exchange = None if is_alone else _Exchange(reader, framework.device, group, piece_bytes)
+            needs_bytes = framework.needs_bytes
+            exchange = None if mapped else _Exchange(reader, framework.device, group, piece_bytes)
             plan = _fingerprint(reader, exchange.share_bytes if exchange else None)
         except BaseException as error:
             failure = error
-        _agree(group, failure, plan)
-        if exchange:
+        # A rank on the "meta" device still reads its share for those that aren't.
+        if _agree(group, failure, plan, needs_bytes) and exchange:
             failure, tensors = exchange.run(heed_ctrl_c), exchange.tensors
         else:
             try:
                 tensors = reader.load_all(lambda *_: heed_ctrl_c())
             except BaseException as error:
                 failure = error
-        _agree(group, failure, plan)
+        _agree(group, failure, plan, needs_bytes)
     return tensors
 
 
-def _agree(group: dist.ProcessGroup | None, failure: BaseException | None, plan: str | None) -> None:
-    """Raises on every rank, or on none."""
-    answers: list[tuple[str | None, str | None]] = [(None, None)] * dist.get_world_size(group)
-    dist.all_gather_object(answers, (None if failure is None else repr(failure), plan), group)
+def _agree(
+    group: dist.ProcessGroup | None, failure: BaseException | None, plan: str | None, needs_bytes: bool
+) -> bool:
+    """Raises on every rank, or on none. Gives whether any rank needs the bytes."""
+    answers: list[tuple[str | None, str | None, bool]] = [(None, None, False)] * dist.get_world_size(group)
+    dist.all_gather_object(answers, (None if failure is None else repr(failure), plan, needs_bytes), group)
     if failure is not None:
         raise failure
-    for rank, (their_failure, _) in enumerate(answers):
+    for rank, (their_failure, _, _) in enumerate(answers):
         if their_failure is not None:
             raise RuntimeError(f"rank {rank} failed to load the checkpoint: {their_failure}")
-    if len(set(answers)) > 1:
+    if any(their_plan != plan for _, their_plan, _ in answers):
         raise RuntimeError(
             "the ranks differ in their tensors, in piece_bytes or in mapped: give all the same"
         )
+    return any(they_need for _, _, they_need in answers)
 
 
 def _fingerprint(reader: Reader, share_bytes: int | None) -> str:
     """Ranks with different weights would all get a mixture, so it takes in samples of the bytes too."""
     stored = list(reader.stored.values())
-    sampled = stored[:: len(stored) // _SAMPLES + 1] if reader.loading.framework.needs_bytes else []
+    sampled = stored[:: len(stored) // _SAMPLES + 1]
     regions = [
         (reader.shards[each.shard], each.offset, min(each.size, _SAMPLE_BYTES), (), 1) for each in sampled
     ]

@@ -17,7 +17,7 @@ from ._progress import Progress
 from ._reader import Reader
 from ._report import Report
 from ._saving import forward
-from ._sources import Source, open_file
+from ._sources import Source
 
 __all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model"]
 
@@ -41,17 +41,16 @@ def load_file(
 ) -> dict[str, torch.Tensor]:
     """Every tensor of a checkpoint, in the file's order. The arguments are as for `safe_open`.
 
-    It also takes what `torch.save` writes, or an index or a folder of such files. It then gives whatever
-    `torch.load(map_location=device, weights_only=True)` would, and so runs none of the file's code.
+    It also takes the path of what `torch.save` writes (.bin, .pt, .pth or .ckpt), or of an index or a folder
+    of such files. It then gives whatever `torch.load(map_location=device, weights_only=True)` would, and so
+    runs none of the file's code.
     """
     check_backend(backend)
     loading = Loading(Access(cache, mapped, report), Torch(device, dtype))
-    # A stream can be read only once.
-    source = filename if variant or isinstance(filename, str | bytes | os.PathLike) else open_file(filename)
     try:
-        reader = Reader(source, loading, variant)
-    except (SafetensorError, FileNotFoundError):
-        if (pickles := find_pickles(source, variant)) is None:
+        reader = Reader(filename, loading, variant)
+    except (SafetensorError, FileNotFoundError) as error:
+        if (pickles := find_pickles(filename, variant, error)) is None:
             raise
     else:
         return reader.load_all(progress)
@@ -78,13 +77,16 @@ def load_model(
     Returns the model's names that got nothing, and the file's that weren't needed. If `strict`, any of either
     raises RuntimeError. After an error in reading, the model holds some old values and some new.
 
-    A module with its own way of loading, such as a hook, is given whole tensors on `device`.
+    A module with its own way of loading, such as a hook, is given whole tensors on `device`. The model keeps
+    its dtypes: `dtype` only rounds the values on their way.
     """
     check_backend(backend)
     access = Access(cache, mapped, report, staging_bytes=STAGING_BYTES)
     reader = Reader(filename, Loading(access, Torch(device, dtype)), variant)
-    aliases = aliases_in(model.state_dict(), reader.stored)
-    result = load_into(model, reader, progress)
+    state = model.state_dict()
+    aliases, names = aliases_in(state, reader.stored), set(state)
+    del state  # It may hold copies.
+    result = load_into(model, names, reader, progress)
     missing = set(result.missing_keys).difference(aliases)
     unexpected = [*result.unexpected_keys, *(name for name in aliases if name in reader.stored)]
     if strict and (missing or unexpected):

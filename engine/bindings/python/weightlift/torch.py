@@ -84,9 +84,9 @@ def load_model(
     access = Access(cache, mapped, report, staging_bytes=STAGING_BYTES)
     reader = Reader(filename, Loading(access, Torch(device, dtype)), variant)
     state = model.state_dict()
-    aliases, names = aliases_in(state, reader.stored), set(state)
+    aliases, own_names = aliases_in(state, reader.stored), set(state)
     del state  # It may hold copies.
-    result = load_into(model, names, reader, progress)
+    result = load_into(model, own_names, reader, progress)
     missing = set(result.missing_keys).difference(aliases)
     unexpected = [*result.unexpected_keys, *(name for name in aliases if name in reader.stored)]
     if strict and (missing or unexpected):

@@ -4,6 +4,7 @@ A case takes `weightlift` or `safetensors` and a path, does its set-up, and give
 safetensors gives a view of its mapping, the case copies it, so that both give memory that the caller owns.
 """
 
+import gc
 import json
 import os
 import random
@@ -15,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-import safetensors.torch
 import torch
 
 import weightlift.torch
@@ -72,18 +72,22 @@ def shards(package: Any, path: str, dimension: int, ranks: int) -> Timed:
 
 def small_calls(package: Any, path: str, reopens: bool) -> Timed:
     """A thousandth of the time is one call's."""
-    name = min(
-        (file := safetensors.safe_open(path, "pt")).keys(), key=lambda name: file.get_tensor(name).nbytes
-    )
-    held = None if reopens else package.safe_open(path, "pt")
-    return lambda: [
-        [owned(package, (held or package.safe_open(path, "pt")).get_tensor(name)) for _ in range(1000)][-1]
-    ]
+    held = package.safe_open(path, "pt")
+    (name,) = held.keys()
+
+    def load() -> list[torch.Tensor]:
+        for _ in range(1000):
+            tensor = owned(package, (package.safe_open(path, "pt") if reopens else held).get_tensor(name))
+        return [tensor]
+
+    load()
+    return load
 
 
 def random_rows(package: Any, path: str) -> Timed:
     table = package.safe_open(path, "pt").get_slice("table")
     rows = random.Random(0).sample(range(table.get_shape()[0]), RANDOM_ROWS)
+    table[[0, 1]]  # A table is looked into again and again, so the first call isn't timed.
     return lambda: [table[rows]]
 
 
@@ -163,6 +167,7 @@ def measure(package: str, case: str, path: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     # Each run is a fork, so that it has new memory and doesn't pay for the imports.
+    gc.freeze()  # Or a collection in a child would copy all that it has inherited.
     for line in sys.stdin:
         if os.fork() == 0:
             print(json.dumps(measure(*json.loads(line))), flush=True)

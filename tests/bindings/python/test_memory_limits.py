@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import weightlift
-from support import MB, run, write_holes
+from support import MB, make_cold, run, write_holes
 
 
 @pytest.fixture
@@ -143,3 +143,15 @@ def test_a_cast_of_every_other_tensor_stays_in_its_budget(limited, tmp_path):
         names = [f"{i:03}" for i in range(800)]
         print(sum(1 for _ in weightlift.iter_tensors(path, names=names, dtype="half")))"""
     assert limited(script, tmp_path / "mixed") == "800\n"
+
+
+def test_a_caller_who_jumps_about_in_more_than_fits_is_served_from_the_page_cache(limited, tmp_path):
+    weightlift.numpy.save_file({f"{i}": np.full(8000, i, np.int32) for i in range(2000)}, tmp_path / "small")
+    script = """
+        import random
+        allow(256 << 20)
+        report = weightlift.Report()
+        file = weightlift.safe_open(path, "numpy", report=report)
+        assert all((file.get_tensor(name) == int(name)).all() for name in random.sample(file.keys(), 2000))
+        print(report.bytes_buffered / report.bytes)"""
+    assert float(limited(script, make_cold(tmp_path / "small"))) > 0.3

@@ -147,8 +147,11 @@ std::span<const std::byte> CachedCopier::mapping_of(const File& file) {
 }
 
 void CachedCopier::fetch_around(const Placeable& part) {
-  const File stretch = or_throw(stretch_of(*part.file, part.offset / kStretchBytes));
-  const Result<Mapped> mapped = without_gil([&] { return loader_->engine().map(stretch); });
+  const uint64_t begin = part.offset / kStretchBytes * kStretchBytes;
+  const uint64_t end =
+      std::min((end_in_file(part) - 1) / kStretchBytes * kStretchBytes + kStretchBytes, part.file->size());
+  const File stretches = or_throw(part.file->slice(begin, end - begin));
+  const Result<Mapped> mapped = without_gil([&] { return loader_->engine().map(stretches); });
   if (!mapped) return;
   wait_for(mapped->load.fence());
   if (const Result<Report> report = mapped->load.wait())

@@ -11,8 +11,6 @@
 namespace weightlift::python {
 namespace {
 
-// A drive could deliver about this much in the time that it takes to answer one read.
-constexpr uint64_t kWorthOfACall = 256 << 10;
 // This bounds the number of guesses that wait, and so what it takes to keep track of them and to pass them.
 constexpr uint64_t kSmallestCharge = 16 << 10;
 constexpr size_t kLongestSearch = 1 << 15;
@@ -87,6 +85,7 @@ void Forecast::study() {
 
   std::map<std::tuple<std::string, std::string_view, std::vector<uint64_t>, uint64_t>, size_t> kinds;
   for (const TensorInfo& tensor : tensors_) {
+    if (tensor.bytes <= kWorthOfACall) small_bytes_ += tensor.bytes;
     std::string name = tensor.name;
     std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
     const auto found =
@@ -144,7 +143,7 @@ void Forecast::forget() {
 }
 
 bool Forecast::is_outrun(uint64_t most_bytes) const {
-  return !is_in_order() && charged_ > most_bytes / 4 * 3;
+  return calls_ >= 64 && !is_in_order() && small_bytes_ > most_bytes;
 }
 
 }  // namespace weightlift::python

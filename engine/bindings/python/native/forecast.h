@@ -28,6 +28,9 @@ struct Cut {
 // takes, so wrong guesses never cost more than a small multiple of what the caller does want.
 class Forecast {
  public:
+  // A drive could deliver about this much in the time that it takes to answer one read. No more is small.
+  static constexpr uint64_t kWorthOfACall = 256 << 10;
+
   struct Guess {
     size_t tensor;
     Cut cut;
@@ -58,7 +61,7 @@ class Forecast {
   bool has_lost_the_caller() const;
   void forget();
 
-  // Whether the caller jumps about in more tensors than `most_bytes` can hold.
+  // Whether the caller has long jumped about in more small tensors than `most_bytes` can hold.
   bool is_outrun(uint64_t most_bytes) const;
 
  private:
@@ -89,6 +92,7 @@ class Forecast {
 
   // These are empty until there are two calls to learn from.
   std::array<Order, 3> orders_;
+  uint64_t small_bytes_ = 0;  // In all the small tensors.
   // Tensors are of one kind if they have one shape and dtype, and their names differ only in digits. A caller
   // cuts each layer as it did the one before.
   std::vector<uint32_t> kinds_;

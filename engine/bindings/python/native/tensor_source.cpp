@@ -23,8 +23,6 @@ using detail::Placeable;
 constexpr uint64_t kMostBytesAhead = 256 << 20;
 constexpr uint64_t kFewestBytesAhead = 16 << 20;
 uint64_t bytes_ahead_in_all_handles = 0;
-// Reading less than this costs mostly the wait for the answer.
-constexpr uint64_t kLargestSmallTensor = 256 << 10;
 
 // An element's size, or the most that any block of elements needs.
 uint64_t alignment_of(const TensorInfo& tensor) {
@@ -158,17 +156,23 @@ class TensorSource {
   std::optional<Memory> copy_from_cache(const Placeable& part) {
     if (loader_->maps()) return std::nullopt;
     if (!copier_.would_copy(part)) {
-      if (loader_->cache() == Cache::Direct || part.bytes == 0 || part.bytes > kLargestSmallTensor ||
-          !most_bytes_ahead_ || !forecast_.is_outrun(share(*most_bytes_ahead_))) {
+      if (part.bytes == 0 || part.bytes > Forecast::kWorthOfACall || !part.steps.empty() ||
+          !reads_into_cache())
         return std::nullopt;
-      }
-      // Our own memory can't hold all the neighbours until they are wanted, but the page cache may.
       copier_.fetch_around(part);
-      if (!copier_.would_copy(part)) return std::nullopt;
+      cache_keeps_pages_ = copier_.would_copy(part);
+      if (!cache_keeps_pages_) return std::nullopt;
     }
     Memory memory = loader_->arena()->allocate(static_cast<size_t>(part.bytes));
     if (!copier_.copy(part, memory.bytes().data())) return std::nullopt;
     return memory;
+  }
+
+  // Our own memory can't hold all the neighbours until a caller who jumps about wants them, but the page
+  // cache may.
+  bool reads_into_cache() const {
+    return cache_keeps_pages_ && !loader_->maps() && loader_->cache() != Cache::Direct && most_bytes_ahead_ &&
+           forecast_.is_outrun(*most_bytes_ahead_);
   }
 
   void read_ahead(const Forecast::Call& call, const Cut& cut, bool was_guessed) {
@@ -177,7 +181,7 @@ class TensorSource {
       forecast_.forget();
       drop_guesses();
     }
-    if (!forecast_.has_begun()) return;
+    if (!forecast_.has_begun() || reads_into_cache()) return;
     if (!most_bytes_ahead_)
       most_bytes_ahead_ = std::min(kMostBytesAhead, detail::memory_room().value_or(UINT64_MAX) / 8);
     for (std::vector<Forecast::Guess> group;
@@ -226,6 +230,7 @@ class TensorSource {
   std::unordered_map<size_t, Guess> guesses_;          // By tensor.
   std::array<std::optional<Fence>, 3> latest_fences_;  // So many groups are read at a time.
   size_t groups_started_ = 0;
+  bool cache_keeps_pages_ = true;  // On some mounts it doesn't, or doesn't show that it does.
 };
 
 }  // namespace

@@ -90,8 +90,7 @@ def entrants_for(
 
     def run(worker: Worker, package: str, what: str = case) -> Figures:
         (make_cold if is_cold else make_warm)(path)
-        if case != "random rows":
-            reclaim_from_host(size * (3 if case == "to float32" else 2))
+        reclaim_from_host(256 << 20 if case == "random rows" else size * (3 if case == "to float32" else 2))
         figures = worker.run(package, what, path)
         digest = figures.pop("digest")
         if what != "load_file":

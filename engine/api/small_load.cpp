@@ -20,6 +20,22 @@ bool may_bypass_device(const LoadOptions& options, const Limits& limits) {
   return limits.most_bytes_in_flight != 0 && options.priority != Priority::Low;
 }
 
+enum class SmallRead { None, Cached, Buffered, Direct };
+
+SmallRead choose_read(const OpenFile& file, Extent range, const LoadOptions& options, const Limits& limits) {
+  const bool may_reach_device = may_bypass_device(options, limits);
+  // A buffered read is the same call whatever is cached, so it needn't ask unless it might disturb the
+  // device.
+  if (options.cache == Cache::Buffered && file.storage.seeks == Seeks::Cheap && may_reach_device)
+    return SmallRead::Buffered;
+  const std::optional<bool> cached =
+      options.cache != Cache::Direct ? is_all_cached(file, range.offset, range.offset + range.length) : false;
+  if (!cached) return SmallRead::None;
+  if (*cached) return SmallRead::Cached;
+  const bool may_be_direct = options.cache == Cache::Auto || options.cache == Cache::Direct;
+  return may_be_direct && may_reach_device && file.suits_direct_reads() ? SmallRead::Direct : SmallRead::None;
+}
+
 bool read_directly(const OpenFile& file, uint64_t offset, std::span<std::byte> into, HostMemory* memory) {
   if (memory != nullptr) memory->hide_from_children();
   const bool complete = read_in_place(file.own.direct, file.storage.block, offset, into);
@@ -43,25 +59,19 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
 
   // A file with no direct I/O goes to the scheduler too, which reports that. So does a parked one.
   const OpenFile& open = *Access::open_file(file);
-  const bool must_buffer = options.cache == Cache::Buffered;
-  if ((must_buffer ? open.own.buffered : open.own.direct) < 0 || open.is_parked()) return {};
+  if ((options.cache == Cache::Buffered ? open.own.buffered : open.own.direct) < 0 || open.is_parked())
+    return {};
   const uint64_t base = Access::base(file);
   const std::span into(place.memory + place.offset, static_cast<size_t>(size));
-  // A buffered read is the same call whatever is cached, so it needn't ask unless it might disturb the
-  // device.
-  const bool buffers_blindly =
-      must_buffer && open.storage.seeks == Seeks::Cheap && may_bypass_device(options, limits);
-  const std::optional<bool> cached =
-      options.cache != Cache::Direct && !buffers_blindly ? is_all_cached(open, base, base + size) : false;
-  if (!cached) return {};
-  const bool buffers = *cached || buffers_blindly;
-  if (!buffers && (must_buffer || options.cache == Cache::Keep)) return {};
-  if (buffers_blindly && !open.reads_ahead()) open.set_readahead(true);
+  const SmallRead kind = choose_read(open, {base, size}, options, limits);
+  if (kind == SmallRead::None) return {};
+  const bool cached = kind == SmallRead::Cached;
+  const bool buffers = kind != SmallRead::Direct;
+  if (kind == SmallRead::Buffered && !open.reads_ahead()) open.set_readahead(true);
   const bool complete =
       buffers
           ? pread(open.own.buffered, into.data(), into.size(), static_cast<off_t>(base)) == std::ssize(into)
-          : open.suits_direct_reads() && may_bypass_device(options, limits) &&
-                Access::hint(destination) != MemoryHint::Unpinnable &&
+          : Access::hint(destination) != MemoryHint::Unpinnable &&
                 read_directly(open, base, into, buffer ? buffer->memory.get() : nullptr);
   if (!complete) return {};
 
@@ -71,9 +81,9 @@ std::optional<Report> load_on_this_thread(const File& file, const Destination& d
   report.requests = 1;
   report.queue = Queue::Pool;
   report.storage = open.storage.name;
-  report.why_way = *cached ? kWasCached : "it is one read";
+  report.why_way = cached ? kWasCached : "it is one read";
   report.seconds = report.block_seconds = seconds_between(start, std::chrono::steady_clock::now());
-  (*cached ? report.copy_seconds : report.storage_seconds) = report.seconds;
+  (cached ? report.copy_seconds : report.storage_seconds) = report.seconds;
   return report;
 }
 

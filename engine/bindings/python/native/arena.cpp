@@ -162,7 +162,7 @@ Buffer Arena::cut_from_slab(size_t size) {
 void Arena::fault_in_ahead() {
   const auto used = static_cast<size_t>(slab_.data() - slab_anchor_->data());
   faulted_up_to_ = std::max(faulted_up_to_, slab_anchor_->data() + round_up(used, kHugePage));
-  const std::byte* end = slab_.data() + std::min(slab_.size(), std::min(kFaultedAhead, bytes_made_));
+  const std::byte* end = slab_.data() + std::min({slab_.size(), kFaultedAhead, bytes_made_});
   for (; faulted_up_to_ < end; faulted_up_to_ += kHugePage) {
     do_in_background([anchor = std::weak_ptr(slab_anchor_), page = faulted_up_to_] {
       if (const auto held = anchor.lock()) fault_in(page);

@@ -75,7 +75,7 @@ void Forecast::study() {
   }
   std::ranges::sort(orders_[1].tensors,
                     [&](size_t a, size_t b) { return tensors_[a].name < tensors_[b].name; });
-  std::ranges::stable_sort(orders_[2].tensors, [&](size_t a, size_t b) {
+  std::ranges::sort(orders_[2].tensors, [&](size_t a, size_t b) {
     return strverscmp(tensors_[a].name.c_str(), tensors_[b].name.c_str()) < 0;
   });
   for (Order& order : orders_) {

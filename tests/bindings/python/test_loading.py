@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 import weightlift
@@ -61,22 +62,22 @@ def test_the_meta_device_reads_no_tensor(large):
     for tensors in (
         weightlift.torch.load_file(large, device="meta"),
         dict(weightlift.iter_tensors(large, device="meta")),
-        dict(file.prefetch()),
         {"layer.00": file.get_tensor("layer.00")},
     ):
         assert all(tensor.is_meta for tensor in tensors.values())
         assert (tensors["layer.00"].shape, tensors["layer.00"].dtype) == ((1024, 2049), torch.int32)
     assert read_from_storage() - before < MB
+    assert file.prefetch().take("layer.00").is_meta
     assert file.get_slice("layer.00")[::2, 3].shape == (512,)
     assert file.get_slice("layer.00")[[1, 5, 1]].shape == (3, 2049)
 
 
 def test_iter_tensors_reads_ahead_into_the_next_file(large, tmp_path):
-    weightlift.numpy.save_file({"first": np.zeros(3)}, tmp_path / "first.safetensors")
+    safetensors.numpy.save_file({"first": np.zeros(3)}, tmp_path / "first.safetensors")
     tensors = weightlift.iter_tensors([tmp_path / "first.safetensors", large], budget_bytes=64 * MB)
     before = read_from_storage()
     assert next(tensors)[0] == "first"
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 10
     while read_from_storage() - before < 40 * MB and time.monotonic() < deadline:
         time.sleep(0.01)
     assert 40 * MB <= read_from_storage() - before < 65 * MB

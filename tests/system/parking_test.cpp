@@ -58,8 +58,13 @@ TEST_P(ManyFiles, LoadDirectlyOrFromTheCacheAndLeaveDescriptorsFree) {
   Engine engine = make_engine();
   EXPECT_EQ(load_all(engine).bytes_in_place, kFiles * (kBytes / 4096 * 4096));
   EXPECT_LE(scratch_.back().cached_bytes(), 64U << 10) << "the tail was read ahead of";
-  EXPECT_EQ(load_all(engine, {.cache = Cache::Buffered}).bytes_buffered, kFiles * kBytes);
-  EXPECT_EQ(load_all(engine).bytes_buffered, kFiles * kBytes);
+  uint64_t copied = 0;
+  for (int attempt = 0; attempt < 3 && copied != kFiles * kBytes;
+       ++attempt) {  // The kernel may reclaim some.
+    EXPECT_EQ(load_all(engine, {.cache = Cache::Buffered}).bytes_buffered, kFiles * kBytes);
+    copied = load_all(engine).bytes_buffered;
+  }
+  EXPECT_EQ(copied, kFiles * kBytes);
   EXPECT_TRUE(same_bytes(bytes_of(must(engine.load(files_.back())).buffer), scratch_.back().content()));
   EXPECT_GE(take_free_descriptors().size(), kLimit / 8);
   rlimit now{};

@@ -16,11 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+import safetensors.torch
 import torch
 
 import weightlift.torch
 
 Timed = Callable[[], Iterable[torch.Tensor]]
+PACKAGES = {"weightlift": weightlift, "safetensors": safetensors}
 RANDOM_ROWS = 4096
 
 
@@ -156,7 +158,7 @@ CASES: dict[str, Callable[[Any, str], Timed]] = {
 
 def measure(package: str, case: str, path: str) -> dict[str, float]:
     torch.ones(1 << 20).clone()  # Starts PyTorch's threads.
-    load = CASES[case](sys.modules[package], path)
+    load = CASES[case](PACKAGES[package], path)
     time.sleep(0.02)  # Until they have stopped spinning.
     start = time.perf_counter()
     tensors = load()

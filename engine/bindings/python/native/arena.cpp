@@ -120,7 +120,7 @@ void Memory::leave_mapping() {
 }
 
 Arena::~Arena() {
-  if (has_allocated_) Spares::all().free_those_of(this);
+  Spares::all().free_those_of(this);
   for (size_t left = unsplit_.size(); left > 0; --left) split_later(nullptr);
 }
 
@@ -132,7 +132,6 @@ void Arena::split_later(const std::shared_ptr<SharedAllocation>& shared) noexcep
 Memory Arena::allocate(size_t size) {
   if (size < kSmallestInSlab) return Memory(detail::or_throw(Buffer::allocate(size, kAlignment)));
   Buffer buffer = Spares::all().take(size);
-  has_allocated_ = true;
   if (buffer.size() == 0) {
     const bool shares = size <= kLargestInSlab && bytes_made_ > kBytesBeforeFirstSlab;
     bytes_made_ += size;

@@ -89,7 +89,6 @@ class Arena : public std::enable_shared_from_this<Arena> {
   Buffer cut_from_slab(size_t size);
   void fault_in_ahead();
 
-  bool has_allocated_ = false;
   size_t bytes_made_ = 0;
   Buffer slab_;                          // What is left of it.
   std::shared_ptr<Buffer> slab_anchor_;  // An empty part, which keeps all of it mapped.

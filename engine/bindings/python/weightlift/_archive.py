@@ -1,14 +1,13 @@
 """Finds the records in the zip archive that `torch.save` writes."""
 
-import contextlib
 import io
 import struct
 import zipfile
 from typing import Any
 
 from . import _native
+from ._bytes import read_small_ranges
 from ._errors import SafetensorError, printable
-from ._progress import wait_for
 
 SIGNATURE = b"PK\x03\x04"
 # What comes before each record: a signature, and after 22 more bytes the lengths of its name and its padding.
@@ -67,16 +66,14 @@ class Archive:
     def is_compressed(self) -> bool:
         return any(record.compress_type != zipfile.ZIP_STORED for record in self._records.values())
 
-    def extents(self, loader: _native.Loader) -> dict[str, tuple[int, int]]:
+    def extents(self) -> dict[str, tuple[int, int]]:
         """The offset and the size of each record, in the file's order."""
         records, size = self._records, _LOCAL_HEADER.size
         if any(not 0 <= record.header_offset <= self.file.size() - size for record in records.values()):
             raise self.refusal("is damaged, since a record lies outside it: download it again")
-        headers = bytearray(len(records) * size)
-        regions = [(self.file, record.header_offset, size, (), 1) for record in records.values()]
-        load = _native.load_to_buffer(loader, regions, headers, range(0, len(headers), size), None)
-        with contextlib.closing(load):
-            wait_for(load)
+        headers = read_small_ranges(
+            [(self.file, each.header_offset, size) for each in records.values()], size
+        )
 
         extents = {}
         for (name, record), (signature, *lengths) in zip(

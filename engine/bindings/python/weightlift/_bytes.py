@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from . import _native
@@ -42,6 +43,17 @@ def read_into(
     with contextlib.closing(load):
         wait_for(load, length, progress)
     return length
+
+
+def read_small_ranges(ranges: Sequence[tuple[_native.File, int, int]], stride: int) -> bytearray:
+    """Reads each file, offset and size in one batch, and lays them `stride` bytes apart."""
+    content = bytearray(len(ranges) * stride)
+    regions = [(file, offset, size, (), 1) for file, offset, size in ranges]
+    loader = Access("auto", False, None).loader()
+    load = _native.load_to_buffer(loader, regions, content, range(0, len(content), stride), None)
+    with contextlib.closing(load):
+        wait_for(load)
+    return content
 
 
 def _memory_of(tensor: Any) -> Any:

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch._weights_only_unpickler import Unpickler
 
-from ._access import Access
 from ._archive import Archive
 from ._errors import SafetensorError
 from ._frameworks import Torch, name_of
@@ -59,7 +58,7 @@ class _Shard:
         self._is_left_to_torch = archive.is_compressed()
         if self._is_left_to_torch:
             return
-        extents = archive.extents(Access("auto", False, None).loader())
+        extents = archive.extents()
         order = archive.file.read(*extents["byteorder"]) if "byteorder" in extents else b"little"
         self._is_left_to_torch = order != sys.byteorder.encode()
         if self._is_left_to_torch:

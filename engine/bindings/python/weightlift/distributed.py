@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from . import _native
 from ._access import Access, Cache
+from ._bytes import read_small_ranges
 from ._ctrl_c import deferring_ctrl_c
 from ._frameworks import Torch
 from ._loading import Loading
@@ -101,14 +102,8 @@ def _fingerprint(reader: Reader, share_bytes: int | None) -> str:
     """Ranks with different weights would all get a mixture, so it takes in samples of the bytes too."""
     stored = list(reader.stored.values())
     sampled = stored[:: len(stored) // _SAMPLES + 1]
-    regions = [
-        (reader.shards[each.shard], each.offset, min(each.size, _SAMPLE_BYTES), (), 1) for each in sampled
-    ]
-    samples = bytearray(_SAMPLES * _SAMPLE_BYTES)
-    loader = Access("auto", False, None).loader()
-    load = _native.load_to_buffer(loader, regions, samples, range(0, len(samples), _SAMPLE_BYTES), None)
-    with contextlib.closing(load):
-        wait_for(load)
+    ranges = [(reader.shards[each.shard], each.offset, min(each.size, _SAMPLE_BYTES)) for each in sampled]
+    samples = read_small_ranges(ranges, _SAMPLE_BYTES)
     described = ascii(([(each.name, each.dtype, each.shape) for each in stored], share_bytes))
     return hashlib.sha256(samples + described.encode()).hexdigest()
 

@@ -54,12 +54,12 @@ void start_reading_exactly(std::span<std::byte> mapped) {
     madvise(&pages[at], std::min(kStep, pages.size() - at), MADV_WILLNEED);
 }
 
-void fetch_into_cache(int fd, uint64_t offset, size_t length) {
+void fetch_into_cache(int fd, uint64_t offset, size_t length, bool by_faults) {
   const auto lead = static_cast<size_t>(offset % page_bytes());
   // FUSE refuses a shared mapping of a file whose reads pass the cache by, and would fetch it twice.
   void* start = mmap(nullptr, lead + length, PROT_READ, MAP_SHARED, fd, static_cast<off_t>(offset - lead));
   if (start == MAP_FAILED) return;
-  if (faults_read_huge_pages()) {
+  if (by_faults && faults_read_huge_pages()) {
     madvise(start, lead + length, MADV_HUGEPAGE);
     madvise(start, lead + length, kernel::kPopulateRead);
   } else {

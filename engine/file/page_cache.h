@@ -17,8 +17,8 @@ bool faults_read_huge_pages();
 void start_reading_exactly(std::span<std::byte> mapped);
 
 // Brings a range of a file into the cache, through a mapping of its own. It says nothing of failures, which
-// are for the read that follows to find.
-void fetch_into_cache(int fd, uint64_t offset, size_t length);
+// are for the read that follows to find. Without `by_faults`, it only starts to read, as above.
+void fetch_into_cache(int fd, uint64_t offset, size_t length, bool by_faults);
 
 // Faults in `mapped`, which shows the file `fd` from `offset`. It answers as a pread would: with a count that
 // may be short, 0 at the end of the file, or a negated errno.

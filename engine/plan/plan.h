@@ -58,6 +58,7 @@ struct Chunk {
   std::byte* address = nullptr;  // Null if it is read into staging memory.
   // Whether the page cache is made to read the whole huge pages that it lies in: see file/page_cache.h.
   bool fetches = false;
+  bool fetches_by_faults = true;  // False where faults would read too little at a time.
 
   bool is_direct() const { return route == Route::InPlace || route == Route::Staged; }
 };

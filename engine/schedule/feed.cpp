@@ -70,6 +70,7 @@ Transfer* Feed::cut() {
   const bool cached = !chunk.edge && source.is_cached(chunk);
   if (!chunk.edge) last_was_cached_ = cached;
   chunk.fetches = !cached && source.should_fetch(chunk);
+  chunk.fetches_by_faults = source.suits_faults();
   if (cached && chunk.route != Route::Mapped) {
     chunk.route = Route::Buffered;
     plan_.route(chunk, routes);

@@ -62,6 +62,9 @@ class Source {
   bool fills_cache() const { return cache_ == Cache::Keep || batch_->files[index_].mapped_bytes > 0; }
   // Whether a chunk that isn't cached should have Chunk::fetches.
   bool should_fetch(const Chunk& chunk) const;
+  // FUSE caches small pages, so a fault there may read only 128 KiB. That is too little for a distant volume,
+  // but a mount that needs order wants one read at a time.
+  bool suits_faults() const { return !file_->storage.is_fuse || needs_order(); }
 
   // Whether chunks may be cut to Limits::large_chunk_bytes. From then on, own_pool_for() has slots for them.
   bool reserve_large_slots();

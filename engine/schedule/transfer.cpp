@@ -77,13 +77,14 @@ void Transfer::before_read() {
 
 int32_t Transfer::read_on_this_thread() {
   if (only_fetches()) {
-    fetch_into_cache(fd, offset, length);
+    fetch_into_cache(fd, offset, length, chunk_.fetches_by_faults);
     return static_cast<int32_t>(length);
   }
   if (chunk_.route != Route::Mapped) return Request::read_on_this_thread();
   if (flight_.handle > 0) {
-    fetch_into_cache(fd, offset, length);  // The mapping itself would read through handle number 0.
-  } else if (!cached_ && !(chunk_.fetches && faults_read_huge_pages())) {
+    // The mapping itself would read through handle number 0.
+    fetch_into_cache(fd, offset, length, chunk_.fetches_by_faults);
+  } else if (!cached_ && !(chunk_.fetches && chunk_.fetches_by_faults && faults_read_huge_pages())) {
     start_reading_exactly({address, length});
   }
   return make_resident(fd, offset, {address, length});

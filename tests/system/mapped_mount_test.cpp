@@ -1,13 +1,23 @@
 // Mappings and Cache::Keep on a real mount that fails, stalls and counts its reads.
 
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <thread>
 
+#include "base/kernel.h"
 #include "system/faulty_fuse.h"
 
 namespace weightlift::testing {
 namespace {
+
+uint64_t bytes_cached_or_coming(int fd) {
+  const std::array<uint64_t, 2> whole_file{};
+  std::array<uint64_t, 5> pages{};
+  syscall(detail::kernel::kCachestat, fd, whole_file.data(), pages.data(), 0);
+  return pages[0] * static_cast<uint64_t>(getpagesize());
+}
 
 class MappedMount : public ::testing::Test {
  protected:
@@ -45,6 +55,30 @@ TEST_F(MappedMount, ThatPassesTheCacheByStaysResidentThroughLaterLoads) {
   const size_t reads = fuse->reads;
   EXPECT_TRUE(same_bytes(bytes_of(mapped.buffer), content_));
   EXPECT_LE(fuse->reads - reads, 4U);
+}
+
+TEST_F(MappedMount, WhoseSeeksAreCheapIsAskedForMuchAtOnce) {
+  if (bytes_cached_or_coming(-1) == 0 && errno == ENOSYS) GTEST_SKIP() << "this kernel has no cachestat";
+  for (const bool maps : {true, false}) {
+    FaultyFuse fuse(content_, /*page_cache=*/true);
+    Engine engine = must(Engine::create());
+    fuse->read_microseconds = 2000;
+    ASSERT_EQ(must(engine.load(must(File::open(fuse.path())))).report.way, Way::Deep);
+    const UniqueFd watcher(open(fuse.path().c_str(), O_RDONLY | O_CLOEXEC));  // That empties its cache.
+    const File file = must(File::open(fuse.path()));
+    Buffer buffer = must(maps ? Buffer::map(file) : Buffer::allocate(kSize));
+    fuse->read_microseconds = 0;
+    fuse->stalls = true;
+    const Destination destination = maps ? Destination::in_mapping(buffer) : Destination(buffer);
+    const Load load = must(engine.submit({{file, 0, kSize, destination}}, {.cache = Cache::Keep}));
+    constexpr uint64_t kMoreThanFaultsAsk = 1 << 20;  // This mount takes only about 2 MiB at a time.
+    for (int tries = 0; tries < 500 && bytes_cached_or_coming(watcher.get()) < kMoreThanFaultsAsk; ++tries)
+      usleep(10'000);
+    EXPECT_GE(bytes_cached_or_coming(watcher.get()), kMoreThanFaultsAsk);
+    fuse->stalls = false;
+    must(load.wait());
+    EXPECT_TRUE(same_bytes(bytes_of(buffer), content_));
+  }
 }
 
 TEST_F(MappedMount, ThatFailsGivesAnErrorAndNoSignal) {

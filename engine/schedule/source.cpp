@@ -128,6 +128,8 @@ uint32_t Source::handles_wanted() const {
   if (routes_.direct || file_->is_parked() || (chunks < 2 && batch_->spans.size() < kRangesWorthASeekTest))
     return 1;
   const uint64_t by_share = (OpenFile::kMostHandles * bytes + batch_->bytes - 1) / batch_->bytes;
+  // Many mounts empty a file's cache whenever it is opened, so a later and longer load must need no more.
+  if (fills_cache()) return static_cast<uint32_t>(by_share);
   return static_cast<uint32_t>(
       std::min(by_share, 2 + chunks / 32 + batch_->spans.size() / kRangesWorthASeekTest));
 }

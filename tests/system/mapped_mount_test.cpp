@@ -81,6 +81,20 @@ TEST_F(MappedMount, WhoseSeeksAreCheapIsAskedForMuchAtOnce) {
   }
 }
 
+TEST_F(MappedMount, KeepsWhatAShortLoadFilledThroughALongerOne) {
+  constexpr size_t kFirst = 4 << 20;
+  const Bytes content(80 << 20);
+  FaultyFuse fuse(content, /*page_cache=*/true, "rclone");
+  Engine engine = must(Engine::create());
+  const File file = must(File::open(fuse.path()));
+  Buffer mapping = must(Buffer::map(file));
+  must(must(engine.submit({{file, 0, kFirst, Destination::in_mapping(mapping)}})).wait());
+  must(
+      must(engine.submit({{file, kFirst, content.size() - kFirst, Destination::in_mapping(mapping, kFirst)}}))
+          .wait());
+  EXPECT_GT(must(must(file.slice(0, kFirst)).cached_bytes()), kFirst / 2);
+}
+
 TEST_F(MappedMount, ThatFailsGivesAnErrorAndNoSignal) {
   for (const char* subtype : {"faulty", "rclone"}) {
     FaultyFuse fuse(content_, /*page_cache=*/true, subtype);

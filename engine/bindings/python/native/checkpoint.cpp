@@ -4,7 +4,10 @@
 #include <linux/memfd.h>
 #include <nanobind/stl/vector.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include <weightlift/checkpoint.h>
 
@@ -31,6 +34,18 @@ nb::bytes read_bytes(const File& file, uint64_t offset, size_t size) {
   std::string bytes(size, '\0');
   or_throw(without_gil([&] { return file.read(offset, bytes.data(), size); }));
   return nb::bytes(bytes.data(), size);
+}
+
+// By samples, since counting every page of a large file takes longer than opening it.
+bool seems_all_cached(const File& file) {
+  const uint64_t samples = std::min<uint64_t>(file.size() / (4 << 20) + 1, 32);
+  const WithoutGil released;
+  for (uint64_t sample = 0; sample < samples; ++sample) {
+    const Result<File> byte = file.slice(file.size() / (2 * samples) * (2 * sample + 1), 1);
+    const Result<uint64_t> cached = byte ? byte->cached_bytes() : uint64_t{0};
+    if (!cached || *cached == 0) return false;
+  }
+  return true;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): only as deep as the parser allows.
@@ -67,6 +82,13 @@ void add_checkpoint(nb::module_& module) {
   // conda's Python has no os.memfd_create.
   module.def("make_memfd", [] { return or_raise(syscall(SYS_memfd_create, "weightlift", MFD_CLOEXEC)); });
 
+  module.def("is_on_fuse", [](const nb::bytes& path) {
+    constexpr int kFuseMagic = 0x65735546;  // Older headers lack it.
+    struct statfs status{};
+    return without_gil([&, name = path.c_str()] { return statfs(name, &status); }) == 0 &&
+           status.f_type == kFuseMagic;
+  });
+
   nb::class_<File>(module, "File")
       .def_static("open",
                   [](const nb::bytes& path) {
@@ -76,6 +98,7 @@ void add_checkpoint(nb::module_& module) {
       .def("name", [](const File& file) { return to_str(file.name()); })
       .def("size", &File::size)
       .def("alignment", &File::alignment)
+      .def("seems_cached", seems_all_cached)
       .def("read", read_bytes);
 
   nb::class_<Checkpoint>(module, "Checkpoint")

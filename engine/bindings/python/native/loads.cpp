@@ -152,6 +152,18 @@ std::unique_ptr<Batch> load_to_buffer(Loader& loader, const std::vector<Region>&
   return batch;
 }
 
+// Each range is a file, its mapping from map_file(), an offset and a size.
+std::unique_ptr<Batch> load_to_mappings(
+    Loader& loader, const std::vector<std::tuple<const File*, Memory*, uint64_t, uint64_t>>& ranges) {
+  std::vector<Read> reads;
+  reads.reserve(ranges.size());
+  for (const auto& [file, mapping, offset, size] : ranges)
+    reads.emplace_back(*file, offset, size, Destination::in_mapping(mapping->buffer(), offset));
+  auto batch = std::make_unique<Batch>(loader);
+  batch->submit(reads, nullptr);
+  return batch;
+}
+
 // NOLINTBEGIN(performance-no-int-to-ptr)
 std::unique_ptr<Batch> load_to_host_addresses(Loader& loader, const std::vector<Region>& regions,
                                               const std::vector<uintptr_t>& addresses) {
@@ -263,6 +275,7 @@ void add_loads(nb::module_& module) {
   const auto after = nb::arg().none();
   module.def("load_to_new_memory", load_to_new_memory, given, given, after, keeps_loader);
   module.def("load_to_buffer", load_to_buffer, given, given, given, given, after, keeps_loader);
+  module.def("load_to_mappings", load_to_mappings, keeps_loader);
   module.def("load_to_host_addresses", load_to_host_addresses, keeps_loader);
   module.def("load_to_cuda_addresses", load_to_cuda_addresses, given, given, given, given, given, after,
              keeps_loader);

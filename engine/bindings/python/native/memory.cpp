@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include <weightlift/file.h>
+
 #include "arena.h"
 #include "common/memory_check.h"
 #include "interpreter.h"
@@ -29,6 +31,10 @@ std::optional<std::pair<const char*, uint64_t>> shortage_for(uint64_t size) {
 
 void add_memory(nb::module_& module) {
   module.def("shortage_for", shortage_for);
+  module.def("memory_room", detail::memory_room);
+  module.def("map_file", [](const File& file) {
+    return Memory(or_throw(without_gil([&] { return Buffer::map(file); })));
+  });
   const std::array<PyType_Slot, 2> slots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(export_memory)}, {0, nullptr}}};
   nb::class_<Memory>(module, "Memory", nb::type_slots(slots.data()), nb::is_weak_referenceable())

@@ -7,6 +7,7 @@ from . import _native
 from ._bytes import read_into
 from ._errors import SafetensorError
 from ._handle import TensorMeta, safe_open
+from ._patch.switch import patch, unpatch
 from ._prefetch import PrefetchLoader
 from ._report import Report
 from ._slices import TensorSlice as PySafeSlice
@@ -19,8 +20,10 @@ __all__ = [
     "SafetensorError",
     "TensorMeta",
     "iter_tensors",
+    "patch",
     "read_into",
     "safe_open",
+    "unpatch",
 ]
 __version__ = _native.version
 

@@ -11,13 +11,17 @@ Cache: TypeAlias = Literal["auto", "direct", "buffered", "keep"]
 _CACHES = dict(_native.Cache.__members__)
 
 
+def check_cache(cache: Cache) -> None:
+    if cache not in _CACHES:
+        raise ValueError(f"cache is {cache!r}: use 'auto', 'direct', 'buffered' or 'keep'")
+
+
 class Access:
     """Safe from any number of threads, and in a forked child."""
 
     def __init__(self, cache: Cache, mapped: bool, report: Report | None, *, staging_bytes: int = 0) -> None:
         """With `staging_bytes` it gets its own engine: the shared one takes more on slow storage."""
-        if cache not in _CACHES:
-            raise ValueError(f"cache is {cache!r}: use 'auto', 'direct', 'buffered' or 'keep'")
+        check_cache(cache)
         if mapped and cache == "direct":
             raise ValueError("a mapping is the page cache itself: leave out mapped=True, or cache='direct'")
         if report is not None and not isinstance(report, Report):

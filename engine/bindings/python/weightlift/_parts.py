@@ -71,6 +71,24 @@ class Part(NamedTuple):
             strides,
         )
 
+    def cut_by(self, index: Any) -> "Part | None":
+        """None unless the index is an ellipsis, or slices with no step."""
+        if index is Ellipsis:
+            return self
+        terms = index if type(index) is tuple else (index,)
+        if len(terms) > self.sliceable or not all(
+            type(term) is slice and term.step is None for term in terms
+        ):
+            return None
+        return self.narrowed([range(count)[term] for count, term in zip(self.shape, terms, strict=False)])
+
+    def span(self) -> int:
+        """How many bytes of the file lie from its first to its last."""
+        if self.strides is None or self.size == 0:
+            return self.size
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self.element_bytes() + sum((count - 1) * stride for count, stride in pairs)
+
     def region(self) -> "_native.Region":
         run = self.element_bytes()
         alignment = run if self.sliceable >= len(self.shape) else 8

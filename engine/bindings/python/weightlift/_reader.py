@@ -18,7 +18,7 @@ _FEWEST_BYTES_FOR_CUDA_SINK = 4 << 20
 class Reader:
     """Safe from any number of threads, and in a forked child."""
 
-    def __init__(self, source: Source, loading: Loading, variant: str | None) -> None:
+    def __init__(self, source: Source | _native.File, loading: Loading, variant: str | None) -> None:
         self.loading = loading
         self.checkpoint = open_checkpoint(source, variant)
         self.shards = self.checkpoint.shards()

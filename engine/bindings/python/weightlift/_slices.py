@@ -37,14 +37,9 @@ class TensorSlice(Generic[Tensor]):
 
 
 def _load(reader: Reader, whole: Part, index: Any) -> Any:
-    # Most indices are these, and taking one apart would cost more than copying a small tensor.
-    if index is Ellipsis:
-        return reader.take(whole)
-    given = index if type(index) is tuple else (index,)
-    if len(given) <= whole.sliceable and all(type(term) is slice and term.step is None for term in given):
-        return reader.take(
-            whole.narrowed([range(count)[term] for count, term in zip(whole.shape, given, strict=False)])
-        )
+    # Most indices are plain, and taking one apart would cost more than copying a small tensor.
+    if (plain := whole.cut_by(index)) is not None:
+        return reader.take(plain)
 
     loading, framework = reader.loading, reader.loading.framework
     selection = select(whole, index, framework)

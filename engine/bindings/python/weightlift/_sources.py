@@ -29,7 +29,9 @@ def open_file(source: Source) -> _native.File:
     return _copy_to_memory(source)
 
 
-def open_checkpoint(source: Source, variant: str | None) -> _native.Checkpoint:
+def open_checkpoint(source: Source | _native.File, variant: str | None) -> _native.Checkpoint:
+    if isinstance(source, _native.File):
+        return _native.Checkpoint.from_file(source)
     if isinstance(source, str | bytes | os.PathLike):
         return _native.Checkpoint.open(os.fsencode(source), os.fsencode(variant or ""))
     if variant:

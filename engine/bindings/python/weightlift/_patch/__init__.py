@@ -1,0 +1,1 @@
+"""Puts weightlift under other packages' loaders. docs/design.md says how the files here fit together."""

@@ -1,0 +1,1 @@
+"""What is known of each client's internals, one file for each."""

@@ -4,11 +4,7 @@ A case takes `weightlift` or `safetensors` and a path, does its set-up, and give
 safetensors gives a view of its mapping, the case copies it, so that both give memory that the caller owns.
 """
 
-import gc
-import json
-import os
 import random
-import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable
@@ -20,6 +16,7 @@ import safetensors.torch
 import torch
 
 import weightlift.torch
+from rounds import serve
 
 Timed = Callable[[], Iterable[torch.Tensor]]
 PACKAGES = {"weightlift": weightlift, "safetensors": safetensors}
@@ -168,12 +165,4 @@ def measure(package: str, case: str, path: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    # Each run is a fork, so that it has new memory and doesn't pay for the imports.
-    gc.freeze()  # Or a collection in a child would copy all that it has inherited.
-    for line in sys.stdin:
-        if os.fork() == 0:
-            print(json.dumps(measure(*json.loads(line))), flush=True)
-            os._exit(0)
-        if os.wait()[1] != 0:
-            sys.exit(f"{line.strip()} failed")
-        print(flush=True)  # Its memory is free again.
+    serve(measure)

@@ -6,10 +6,7 @@ It keeps 10 GB of models in that folder. With --through, it reads them through a
 """
 
 import argparse
-import json
-import os
 import re
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,30 +19,11 @@ import torch
 from call_cases import RANDOM_ROWS
 from llama_shaped import SMALL_MODEL, llama_shaped
 from peer_loaders import HUGE_PAGES
-from rounds import Figures, Race, make_cold, make_warm, reclaim_from_host, run_fio
+from rounds import Figures, Race, Worker, make_cold, make_warm, reclaim_from_host, run_fio
 
 ORDERS = ["in order", "in order, dropped", "shuffled", "4 threads", "4 threads, shuffled"]
 SHARDS = ["half the rows", "half the columns", "an eighth of the rows", "an eighth of the columns"]
 ROW_BYTES = 4096
-
-
-class Worker:
-    def __init__(self, environment: dict[str, str]) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name("call_cases.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            # LLVM's OpenMP would spin for 200 ms. This is enough to keep its threads awake between calls.
-            env={**os.environ, **environment, "KMP_BLOCKTIME": "10"},
-        )
-
-    def run(self, package: str, case: str, path: Path) -> Figures:
-        assert self.process.stdout is not None
-        print(json.dumps([package, case, str(path)]), file=self.process.stdin, flush=True)
-        figures: Figures = json.loads(self.process.stdout.readline())
-        self.process.stdout.readline()
-        return figures
 
 
 def saved(path: Path, save: Callable[[Path], object]) -> Path:
@@ -91,7 +69,7 @@ def entrants_for(
     def run(worker: Worker, package: str, what: str = case) -> Figures:
         (make_cold if is_cold else make_warm)(path)
         reclaim_from_host(256 << 20 if case == "random rows" else size * (3 if case == "to float32" else 2))
-        figures = worker.run(package, what, path)
+        figures = worker.run(package, what, str(path))
         digest = figures.pop("digest")
         if what != "load_file":
             digests.add(digest)
@@ -129,7 +107,7 @@ def main() -> None:
     parser.add_argument("--through", type=Path)
     parser.add_argument("--only", default="")
     arguments = parser.parse_args()
-    workers = Worker({}), Worker(HUGE_PAGES)
+    workers = Worker("call_cases.py"), Worker("call_cases.py", HUGE_PAGES)
     for path, case, is_cold in measurements(arguments.folder):
         name = path.relative_to(arguments.folder)
         title = f"{name}, {case}, {'cold' if is_cold else 'warm'}"

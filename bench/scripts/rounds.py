@@ -1,12 +1,14 @@
 """Interleaved rounds of whole programs, by the method of the C++ suites."""
 
 import contextlib
+import gc
 import json
 import mmap
 import os
 import random
 import statistics
 import subprocess
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -45,6 +47,41 @@ def run_fio(path: Path, *options: str) -> Figures:
         )
     read = json.loads(output)["jobs"][0]["read"]
     return {"seconds": read["io_bytes"] / read["bw_bytes"]}
+
+
+class Worker:
+    """A script in this folder that calls `serve`, in a process of its own."""
+
+    def __init__(self, script: str, environment: Mapping[str, str] | None = None) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, str(Path(__file__).with_name(script))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            # LLVM's OpenMP would spin for 200 ms. This is enough to keep its threads awake between calls.
+            env={**os.environ, **(environment or {}), "KMP_BLOCKTIME": "10"},
+        )
+
+    def run(self, *arguments: object) -> Figures:
+        assert self.process.stdout is not None
+        print(json.dumps(arguments), file=self.process.stdin, flush=True)
+        figures: Figures = json.loads(self.process.stdout.readline())
+        self.process.stdout.readline()
+        return figures
+
+
+def serve(measure: Callable[..., Figures]) -> None:
+    """Answers a Worker. Each run is a fork, so that it has new memory and doesn't pay for the imports."""
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # A client may log there.
+    gc.freeze()  # Or a collection in a child would copy all that it has inherited.
+    for line in sys.stdin:
+        if os.fork() == 0:
+            print(json.dumps(measure(*json.loads(line))), file=answers, flush=True)
+            os._exit(0)
+        if os.wait()[1] != 0:
+            sys.exit(f"{line.strip()} failed")
+        print(file=answers, flush=True)  # Its memory is free again.
 
 
 class Race:

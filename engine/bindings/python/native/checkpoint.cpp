@@ -94,6 +94,11 @@ void add_checkpoint(nb::module_& module) {
                   [](const nb::bytes& path) {
                     return or_throw(without_gil([name = view_of(path)] { return File::open(name); }));
                   })
+      .def_static(
+          "open_among_many",
+          [](const nb::bytes& path) {
+            return or_throw(without_gil([name = view_of(path)] { return File::open_among_many(name); }));
+          })
       .def_static("from_descriptor", file_from_descriptor)
       .def("name", [](const File& file) { return to_str(file.name()); })
       .def("size", &File::size)

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -32,6 +34,11 @@ std::optional<std::pair<const char*, uint64_t>> shortage_for(uint64_t size) {
 void add_memory(nb::module_& module) {
   module.def("shortage_for", shortage_for);
   module.def("memory_room", detail::memory_room);
+  module.def("advise_huge_pages", [](uintptr_t address, size_t size) {
+    const auto lead = static_cast<size_t>(address % static_cast<uintptr_t>(getpagesize()));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch gives addresses as integers.
+    without_gil([&] { madvise(reinterpret_cast<void*>(address - lead), lead + size, MADV_HUGEPAGE); });
+  });
   module.def("map_file", [](const File& file) {
     return Memory(or_throw(without_gil([&] { return Buffer::map(file); })));
   });

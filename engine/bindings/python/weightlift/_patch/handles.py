@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from .._access import Access, Cache
-from .._errors import SafetensorError
 from .._frameworks import Framework
 from .._loading import Loading
 from .._parts import Part
@@ -18,7 +17,7 @@ from .filling import Filling, Stretch
 from .head_start import first_ranges
 from .mapping import Range
 from .notices import CACHED_ALREADY, FILLED, describe_reads, say_choice, step_aside
-from .opened import Opened
+from .opened import REFUSALS, Opened, is_fault_of_the_file
 from .room import count_as_held, room
 
 Stock: TypeAlias = Callable[[], Any]  # The same call, of the stock loader.
@@ -47,6 +46,8 @@ class InMapping:
         elif opened.file():
             choice = FILLED if self._mapping else CACHED_ALREADY
             say_choice(f"'{opened.path}'", opened.size, choice)
+        if not self._mapping:
+            opened.let_go()
         reader = self._mapping and opened.reader()
         self._stored = list(reader.stored.values()) if reader else []
         self._offsets = [stored.offset for stored in self._stored]
@@ -65,7 +66,7 @@ class InMapping:
 
     def take(self, name: str, index: Any, stock: Stock) -> Any:
         whole = self._opened.part(name) if self._mapping else None
-        part = whole and whole.cut_by(index)
+        part = whole.cut_by(index) if whole and _is_within(index, whole.shape) else None
         if not self._mapping or whole is None or part is None:
             return stock()
         with self._lock:
@@ -131,20 +132,33 @@ class InOwnMemory:
         return self._read(lambda reader: reader.load_all(False), stock)
 
     def take(self, name: str, index: Any, stock: Stock) -> Any:
-        # What the stock loader makes of other indices varies with its version and its framework.
         whole = self._opened.part(name)
-        part = whole and whole.cut_by(index)
-        return self._read(lambda reader: reader.take(part), stock) if part and part.size else stock()
+        part = whole.cut_by(index) if whole and _is_within(index, whole.shape) else None
+        return self._read(lambda reader: reader.take(part), stock) if part else stock()
 
     def close(self) -> None:
         pass
 
     def _read(self, read: Callable[[Reader], Any], stock: Stock) -> Any:
-        try:
-            return read(self._reader) if self._reader else stock()
-        except (MemoryError, SafetensorError, TypeError) as error:
-            # The stock loader would meet SIGBUS in a file that has shrunk.
-            if not self._reader or getattr(error, "_is_cut_short", False):
-                raise
-            step_aside(f"'{self._opened.path}'", str(error))
+        if reader := self._reader:
+            try:
+                return read(reader)
+            except REFUSALS as error:
+                if is_fault_of_the_file(error):
+                    raise
+                self._reader = None
+                step_aside(f"'{self._opened.path}'", str(error))
         return stock()
+
+
+def _is_within(index: Any, shape: list[int]) -> bool:
+    """What the stock loader makes of any other index varies with its version and its framework."""
+    if index is Ellipsis:
+        return True
+    for term, count in zip(index if type(index) is tuple else (index,), shape, strict=False):
+        if type(term) is not slice:
+            return False
+        start, stop = 0 if term.start is None else term.start, count if term.stop is None else term.stop
+        if type(start) is not int or type(stop) is not int or not 0 <= start < stop <= count:
+            return False
+    return True

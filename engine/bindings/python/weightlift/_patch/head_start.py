@@ -50,7 +50,7 @@ def first_ranges(paths: Iterable[Any], most_bytes: int, cache: Cache) -> list[Ra
                 os.fsencode(path)
             ):  # It may empty the file's cache when the client opens it.
                 return []
-            file = _native.File.open(os.fsencode(path))
+            file = _native.File.open_among_many(os.fsencode(path))
             size = min(file.size(), most_bytes)
             if not file.seems_cached():
                 mapping = Mapping(file)

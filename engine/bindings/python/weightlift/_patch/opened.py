@@ -1,5 +1,6 @@
 """A file that the stock loader has opened."""
 
+import errno
 import os
 from typing import Any
 
@@ -13,8 +14,16 @@ from .._reader import Reader
 from .mapping import Mapping
 from .notices import step_aside
 
-# What a load can raise before it has read anything, for something that the stock loader may still manage.
+# What we may raise for something that the stock loader could still manage.
 REFUSALS = (OSError, SafetensorError, MemoryError, RuntimeError, TypeError)
+
+
+def is_fault_of_the_file(error: Exception) -> bool:
+    """Whether it has shrunk or its storage has failed. The stock loader would then die of SIGBUS."""
+    return getattr(error, "_is_cut_short", False) or getattr(error, "errno", None) in (
+        errno.EIO,
+        errno.ENOTCONN,
+    )
 
 
 def version_of(path: Any) -> tuple[int, int, int, int] | None:
@@ -73,6 +82,10 @@ class Opened:
             self._mapping, self._has_tried_mapping = self._map(), True
         return self._mapping
 
+    def let_go(self) -> None:
+        """Closes our descriptors. The stock handle has none, and a program may keep thousands open."""
+        self._file = self._reader = None
+
     def _map(self) -> Mapping | None:
         file = self.file()
         if file is None or file.seems_cached():
@@ -82,14 +95,14 @@ class Opened:
             # drops what is asked for through it. That is then read a page at a time.
             file = self._open()
         try:
-            return file and Mapping(file)
+            return Mapping(file) if file else None
         except REFUSALS as error:
             self._refuse(error)
             return None
 
     def _open(self) -> _native.File | None:
         try:
-            file = _native.File.open(os.fsencode(self.path))
+            file = _native.File.open_among_many(os.fsencode(self.path))
         except REFUSALS as error:
             self._refuse(error)
             return None

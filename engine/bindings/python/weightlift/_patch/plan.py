@@ -1,25 +1,32 @@
 """A load whose tensors, order, devices and dtypes are known before it begins."""
 
 import enum
+import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from .. import _native
 from .._access import Access, Cache
 from .._frameworks import Torch, name_of
 from .._loading import Loading
-from .._parts import Part, is_castable
+from .._parts import Part
 from .filling import Filling
 from .mapping import Range
 from .notices import CACHED_ALREADY, FILLED, describe_reads, say_choice, step_aside
-from .opened import Opened
+from .opened import REFUSALS, Opened, is_fault_of_the_file
 from .room import count_as_held, room
 from .stream import Stream
 
 _MOST_BYTES_HELD = 96 << 20
 _WINDOW_BYTES = 1 << 30
 _CPU = torch.device("cpu")
+# A GPU rounds between these just as the CPU does, which is where the clients cast.
+_COMMON_FLOATS = "float32", "float16", "bfloat16"
+# A smaller tensor may not span a huge page. Each advice may split a mapping, and a process has only so many.
+_FEWEST_BYTES_TO_ADVISE, _MOST_ADVICES = 4 << 20, 8192
+_advices = itertools.count()
 
 
 class Wish(NamedTuple):
@@ -31,17 +38,28 @@ class Wish(NamedTuple):
     device: torch.device = _CPU
     dtype: torch.dtype | None = None
 
-    def cast(self) -> torch.dtype | None:
-        """The dtype, if it is a change that our own loads can make."""
-        name = name_of(self.dtype)
+    def is_as_stored(self) -> bool:
+        return self.dtype is None or name_of(self.dtype) == self.part.dtype
+
+    def is_common_cast(self) -> bool:
         return (
-            self.dtype
-            if name != self.part.dtype and is_castable(name) and is_castable(self.part.dtype)
-            else None
+            not self.is_as_stored()
+            and self.part.dtype in _COMMON_FLOATS
+            and name_of(self.dtype) in _COMMON_FLOATS
         )
 
     def stays_in_mapping(self) -> bool:
-        return self.device.type == "cpu" and (self.dtype is None or name_of(self.dtype) == self.part.dtype)
+        return self.device.type == "cpu" and self.is_as_stored()
+
+    def suits_the_sink(self) -> bool:
+        is_nvidia = self.device.type == "cuda" and torch.version.hip is None
+        return is_nvidia and (self.is_as_stored() or self.is_common_cast())
+
+    def first_stop(self) -> tuple[torch.device, torch.dtype | None]:
+        """Where our own reads take it. Whatever remains to be done is done as the client would."""
+        if self.suits_the_sink() or self.device.type == "cpu":
+            return self.device, self.dtype if self.is_common_cast() else None
+        return _CPU, None
 
 
 class _Way(enum.Enum):
@@ -65,40 +83,47 @@ class Plan:
     ) -> None:
         """`copies_all`: the client copies each tensor when it gets it, even one that it asks for as stored.
         `keeps_all`: it would itself hold tensors before their turn, so that we may too."""
-        self._wishes: dict[int, Wish] = dict(enumerate(wishes))
+        self._wishes = dict(enumerate(wishes))
         self._streams: dict[tuple[torch.device, torch.dtype | None], Stream] = {}
-        self._casts = Loading(Access("auto", False, None), Torch("cpu"))
 
         free = room()
-        stored_bytes = sum(wish.part.span() for wish in wishes)
-        host_bytes = sum(map(_bytes_made_on_host, wishes))
-        is_plentiful = cache == "keep" or stored_bytes + host_bytes <= free
+        free_for_cache = free - sum(map(_bytes_made_on_host, wishes))
+        is_plentiful = cache == "keep" or sum(wish.part.span() for wish in wishes) <= free_for_cache
         may_fill = (
-            is_plentiful or sum(w.part.span() for w in wishes if w.stays_in_mapping()) + host_bytes <= free
+            is_plentiful
+            or sum(each.part.span() for each in wishes if each.stays_in_mapping()) <= free_for_cache
         )
-        self._ways = [_way_for(wish, cache, is_plentiful, may_fill, copies_all, free) for wish in wishes]
         reads: Cache = "keep" if cache == "auto" and is_plentiful else cache
 
-        # If memory is short, the client sets the pace, or the kernel would drop what it needs next.
-        is_paced = copies_all and not is_plentiful
-        self._filling = Filling(min(_WINDOW_BYTES, max(free, 0) // 4)) if is_paced else Filling()
+        def way_for(wish: Wish) -> _Way:
+            if cache in ("direct", "buffered") or wish.suits_the_sink():
+                return _Way.READ
+            if not wish.stays_in_mapping():
+                return _Way.COPIED if is_plentiful else _Way.READ
+            if copies_all:
+                return _Way.COPIED if is_plentiful or wish.part.span() <= free // 2 else _Way.UNFILLED
+            return _Way.FILLED if may_fill else _Way.UNFILLED
+
+        self._ways = [way_for(wish) for wish in wishes]
         ranges = {}
         for number, (wish, way) in enumerate(zip(wishes, self._ways, strict=True)):
             if way is _Way.READ:
-                key = wish.device, wish.cast()
-                if key not in self._streams:
-                    loading = Loading(Access(reads, False, None), Torch(*key))
-                    self._streams[key] = Stream(loading, 1 << 62 if keeps_all else _MOST_BYTES_HELD)
-                self._streams[key].expect(number, wish.part)
+                if (stop := wish.first_stop()) not in self._streams:
+                    loading = _LoadingAsStock(Access(reads, False, None), Torch(*stop))
+                    self._streams[stop] = Stream(loading, 1 << 62 if keeps_all else _MOST_BYTES_HELD)
+                self._streams[stop].expect(number, wish.part)
             elif way is not _Way.UNFILLED and wish.part.size and (mapping := wish.opened.mapping()):
                 ranges[number] = Range(mapping, wish.part.offset, wish.part.span())
+        # If memory is short, the client sets the pace, or the kernel would drop what it needs next.
+        is_paced = copies_all and not is_plentiful
+        self._filling = Filling(min(_WINDOW_BYTES, max(free, 0) // 4)) if is_paced else Filling()
         self._stretches = dict(zip(ranges, self._filling.add(list(ranges.values())), strict=True))
 
         choices = {
             _Way.FILLED: FILLED if ranges else CACHED_ALREADY,
             _Way.COPIED: "copies from a mapping, " + ("filled just ahead" if ranges else "cached already"),
             _Way.UNFILLED: "a mapping, left unfilled since it is larger than the free memory",
-            _Way.READ: describe_reads(reads, any(_is_nvidia(device) for device, _ in self._streams)),
+            _Way.READ: describe_reads(reads, any(device.type == "cuda" for device, _ in self._streams)),
         }
         if chosen := [choices[way] for way in dict.fromkeys(self._ways)]:
             say_choice(client, sum(wish.part.size for wish in wishes), "; ".join(chosen))
@@ -106,11 +131,7 @@ class Plan:
     def take(self, number: int) -> torch.Tensor:
         """Once for each wish, whose file may then close."""
         wish, way = self._wishes.pop(number), self._ways[number]
-        try:
-            tensor = self._read(number, wish) if way is _Way.READ else self._map(number, wish, way)
-        except MemoryError:  # We refuse sooner than the kernel does.
-            step_aside(f"some of '{wish.opened.path}'", "memory is short")
-            tensor = wish.view()
+        tensor = self._read(number, wish) if way is _Way.READ else self._map(number, wish, way)
         return tensor.to(device=wish.device, dtype=wish.dtype)
 
     def close(self) -> None:
@@ -120,7 +141,14 @@ class Plan:
             stream.close()
 
     def _read(self, number: int, wish: Wish) -> torch.Tensor:
-        tensor: torch.Tensor | None = self._streams[wish.device, wish.cast()].take(number)
+        stream, tensor = self._streams[wish.first_stop()], None
+        try:
+            tensor = stream.take(number)
+        except REFUSALS as error:
+            if is_fault_of_the_file(error):
+                raise
+            stream.close()
+            step_aside("the rest of a load", str(error))
         return wish.view() if tensor is None else tensor
 
     def _map(self, number: int, wish: Wish, way: _Way) -> torch.Tensor:
@@ -135,31 +163,27 @@ class Plan:
             self._filling.wait_for(stretch)
         if view is None:
             view = wish.view()
-        if wish.device.type != "cpu" or (dtype := wish.cast()) is None:
+        if wish.device.type != "cpu" or wish.is_as_stored():
             return view
-        # Most of a stock cast's time goes to faulting in small pages, and our memory has huge ones.
-        result = wish.part._replace(dtype=name_of(dtype), size=view.numel() * dtype.itemsize)
-        target: torch.Tensor = self._casts.allocate(result)
-        return target.copy_(view)
+        return _with_huge_pages(torch.empty_like(view, dtype=wish.dtype, device=_CPU)).copy_(view)
 
 
-def _is_nvidia(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.version.hip is None
+class _LoadingAsStock(Loading):
+    """Its casts go to PyTorch's own memory. Some programs free that by resizing it, which ours refuses."""
+
+    def allocate(self, result: Part) -> Any:
+        tensor = self.framework.empty(result)
+        return tensor if self.framework.is_on_nvidia else _with_huge_pages(tensor)
+
+
+def _with_huge_pages(empty: torch.Tensor) -> torch.Tensor:
+    """Much of a stock cast's time goes to faulting in small pages."""
+    if empty.nbytes >= _FEWEST_BYTES_TO_ADVISE and next(_advices) < _MOST_ADVICES:
+        _native.advise_huge_pages(empty.data_ptr(), empty.nbytes)
+    return empty
 
 
 def _bytes_made_on_host(wish: Wish) -> int:
-    if wish.device.type != "cpu" or wish.dtype is None or wish.stays_in_mapping():
+    if wish.device.type != "cpu" or wish.dtype is None or wish.is_as_stored():
         return 0
     return wish.part.size // wish.part.element_bytes() * int(wish.dtype.itemsize)
-
-
-def _way_for(
-    wish: Wish, cache: Cache, is_plentiful: bool, may_fill: bool, copies_all: bool, free: int
-) -> _Way:
-    if cache in ("direct", "buffered") or _is_nvidia(wish.device):
-        return _Way.READ
-    if not wish.stays_in_mapping():
-        return _Way.COPIED if is_plentiful else _Way.READ
-    if copies_all:
-        return _Way.COPIED if is_plentiful or wish.part.span() <= free // 2 else _Way.UNFILLED
-    return _Way.FILLED if may_fill else _Way.UNFILLED

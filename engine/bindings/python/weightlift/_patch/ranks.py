@@ -2,7 +2,7 @@
 
 import itertools
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -49,15 +49,24 @@ def worth_gathering(wishes: Sequence[Wish], group: dist.ProcessGroup) -> list[in
 
 
 def gather(
-    client: str, parts: Sequence[Part], group: dist.ProcessGroup, device: torch.device
+    client: str,
+    parts: Sequence[Part],
+    group: dist.ProcessGroup,
+    device: torch.device,
+    may_go_on: Callable[[], bool],
 ) -> Iterator[torch.Tensor]:
-    """Every rank goes through it, and reads only its share of each batch."""
+    """Every rank goes through it, and reads only its share of each batch. It ends early, on every rank, once
+    `may_go_on` is false on any."""
     size = sum(part.size for part in parts)
     say_choice(client, size, "a share for each rank, gathered across machines")
     # Each rank has the same share in every run, so that the next finds it cached.
     loading = Loading(Access("keep" if size <= room() else "auto", False, None), Torch(device))
     starts = itertools.accumulate((part.size for part in parts), initial=0)
     for _, pairs in itertools.groupby(zip(starts, parts, strict=False), lambda pair: pair[0] // _BATCH_BYTES):
+        verdict = torch.tensor(int(may_go_on()), device=device)
+        dist.all_reduce(verdict, dist.ReduceOp.MIN, group)
+        if not verdict:
+            return
         batch = [part for _, part in pairs]
         tensors = load_together(group, device, PIECE_BYTES, lambda batch=batch: (loading, batch))  # type: ignore[misc]
         for part in batch:

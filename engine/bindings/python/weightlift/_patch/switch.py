@@ -47,9 +47,9 @@ def patch(*, cache: Cache = "auto") -> contextlib.AbstractContextManager[None]:
     """Makes transformers, diffusers, accelerate and other users of `safetensors` load through weightlift, in
     every thread, whether they are imported before or after. What it can't serve is left to the stock loader.
 
-    It holds until `unpatch()`, or in a `with` statement until the end of the block. Calling it again only
-    changes `cache`. "auto" chooses for each load, and logs the choice at INFO. "keep" always fills the page
-    cache. "direct" and "buffered" read in that way into memory of the tensors' own, and map nothing.
+    It holds from the call until `unpatch()`, or in a `with` statement until the end of the block. Calling it
+    again only changes `cache`. "auto" chooses for each load, and logs the choice at INFO. "keep" always fills
+    the page cache. "direct" and "buffered" read in that way into memory of the tensors' own.
     """
     check_cache(cache)
     call = _Call(cache)
@@ -57,9 +57,10 @@ def patch(*, cache: Cache = "auto") -> contextlib.AbstractContextManager[None]:
         _calls.append(call)
         if _watcher not in sys.meta_path:
             sys.meta_path.insert(0, _watcher)
-        for name in _CLIENT_MODULES:
-            if (module := sys.modules.get(name)) is not None:
-                _install(name, module)
+    for name in _CLIENT_MODULES:
+        if sys.modules.get(name) is not None:
+            # That waits if another thread is still running the module.
+            _install(name, importlib.import_module(name))
     return call
 
 

@@ -15,6 +15,7 @@ from ..switch import cache_in_force
 # For less than these, opening the file a second time would cost more than it could save.
 _FEWEST_FILE_BYTES = 8 << 20
 _FEWEST_ELEMENTS, _FEWEST_CALLS = 1 << 20, 8
+_FEWEST_ELEMENTS_FOR_EACH_NAME = 16 << 10  # Its header is parsed a second time too.
 
 
 def install(module: ModuleType) -> list[Undo]:
@@ -51,6 +52,9 @@ class safe_open(metaclass=_AlsoTheStockClass):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stock"), name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._stock)
 
     def __enter__(self) -> "safe_open":
         self._stock.__enter__()
@@ -97,7 +101,10 @@ class _File:
         if not self._has_chosen and self._calls < _FEWEST_CALLS:
             self._calls += 1
             shape = (self.opened.stock.get_slice(name) if stock_slice is None else stock_slice).get_shape()
-            if math.prod(shape) < _FEWEST_ELEMENTS:
+            elements = math.prod(shape)
+            if elements < _FEWEST_ELEMENTS or elements < _FEWEST_ELEMENTS_FOR_EACH_NAME * len(
+                self.opened.stock.keys()
+            ):
                 return None
         return self.chosen_way()
 

@@ -5,6 +5,7 @@
 So by the first request the whole load is known. A result may be a future, or a function that gives it.
 """
 
+import contextlib
 import contextvars
 import functools
 import sys
@@ -139,7 +140,9 @@ class _Load:
             # Threads would only fight for the GIL over tensors that need no work.
             if self._pool is not None and not all(wish.stays_in_mapping() for wish in wishes):
                 self._jobs = {each: self._pool.submit(job).result for each, job in self._jobs.items()}
-        return self._jobs.pop(key)()
+        # A pool's thread would make ordinary tensors, whatever mode the caller is in.
+        with torch.inference_mode(False) if self._pool is not None else contextlib.nullcontext():
+            return self._jobs.pop(key)()
 
 
 def _indices_of_share(spawn: Callable[..., Any], call: dict[str, Any]) -> list[Any]:

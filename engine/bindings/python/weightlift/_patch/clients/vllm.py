@@ -9,6 +9,7 @@ import contextvars
 import copy
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,6 +28,7 @@ from ..ranks import gather, worth_gathering
 
 # A larger tensor may be a table that is meant to stay on the host, and wouldn't fit beside the model.
 _MOST_BYTES_TO_GPU = 1 << 30
+_MOST_BYTES_KEPT = 64 << 20
 _PARAMETERS = "hf_weights_files", "use_tqdm_on_load", "safetensors_load_strategy", "local_expert_ids"
 
 # While one of our loaders makes its iterator: what to call in place of the stock function.
@@ -112,29 +114,62 @@ def _weights(
 
     group = distributed.get_tp_group() if model is not None else None
     movable = [place for place, wish in wishes.items() if wish.part.size <= _MOST_BYTES_TO_GPU]
-    shared: list[int] = []
+    shared: set[int] = set()
     gathered: Iterator[torch.Tensor] = iter(())
+    copies = _Copies()
     if group is not None and group.world_size > 1:
-        shared = [
-            movable[number] for number in worth_gathering([wishes[each] for each in movable], group.cpu_group)
+        places = [
+            movable[each] for each in worth_gathering([wishes[each] for each in movable], group.cpu_group)
         ]
         transport = group.device_group if device.type == "cuda" else group.cpu_group
-        gathered = gather("vLLM", [wishes.pop(place).part for place in shared], transport, device)
+        gathered = gather(
+            "vLLM", [wishes.pop(place).part for place in places], transport, device, copies.are_few
+        )
+        shared.update(places)
     elif group is not None and torch.distributed.get_world_size() == 1:
         # Other ranks would want the same bytes, which they share only in a mapping.
         wishes |= {place: wishes[place]._replace(device=device) for place in movable}
 
     plan = Plan("vLLM", list(wishes.values()), "auto", copies_all=True)
-    takers: dict[int, Callable[[], torch.Tensor]] = {
-        place: functools.partial(plan.take, number) for number, place in enumerate(wishes)
-    }
-    takers |= dict.fromkeys(shared, gathered.__next__)
+    numbers = {place: number for number, place in enumerate(wishes)}
     wishes.clear()  # So that each file closes once it is done.
+
+    def take(place: int) -> torch.Tensor | None:
+        if place in shared:
+            return copies.note(next(gathered, None))
+        if place not in numbers:
+            return None
+        tensor = plan.take(numbers[place])
+        if tensor.is_cuda and not copies.are_few():
+            numbers.clear()
+            plan.close()
+        return copies.note(tensor) if tensor.is_cuda else tensor
+
     hides = not weight_utils.enable_tqdm(shows_progress)
     with contextlib.closing(plan):
         for place in tqdm(list(entries), "Loading safetensors with weightlift", disable=hides, mininterval=5):
             name, stock = entries.pop(place)
-            yield name, takers.pop(place, stock)()
+            yield name, stock() if (tensor := take(place)) is None else tensor
+
+
+class _Copies:
+    """The tensors in memory of their own that a model still has. Some models collect all before they copy
+    any, which in a mapping costs nothing."""
+
+    def __init__(self) -> None:
+        self._sizes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+    def note(self, tensor: torch.Tensor | None) -> torch.Tensor | None:
+        if tensor is not None:
+            self._sizes[tensor.untyped_storage()] = tensor.nbytes
+        return tensor
+
+    def are_few(self) -> bool:
+        # Any model's loops still hold the last one or two.
+        if sum(sorted(self._sizes.values())[:-2]) <= _MOST_BYTES_KEPT:
+            return True
+        step_aside("the rest of this model", "it keeps the tensors that it is given")
+        return False
 
 
 def _survey(

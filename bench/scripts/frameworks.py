@@ -3,7 +3,8 @@
 Usage, after tests/bindings/python/run.sh:
 build/clients/bin/python bench/scripts/frameworks.py FOLDER [--rounds N] [--through MOUNT] [--only REGEX]
 It keeps 8 GB of models in that folder. With --through, it reads them cold through a mount that shows the
-folder. For vLLM, which only loads, run it with `tests/clients/vllm/run.sh python`.
+folder. For vLLM, which only loads, run it once so that the models are there, and then with
+`tests/clients/vllm/run.sh python` and --only vLLM.
 """
 
 import argparse

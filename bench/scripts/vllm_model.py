@@ -26,13 +26,11 @@ def config_for(folder: str, load_format: str, **options: Any) -> Any:
     return arguments.create_engine_config()
 
 
-def join_ranks(config: Any, rank: int = 0, store: str | None = None) -> None:
-    """`store` is a new file's path, the same for all the ranks."""
+def join_ranks(config: Any, rank: int = 0) -> None:
+    """For more than one rank, `torch.distributed` must have been set up."""
     parallel = config.parallel_config
     with set_current_vllm_config(config), tempfile.TemporaryDirectory() as folder:
-        init_distributed_environment(
-            parallel.world_size, rank, f"file://{store or folder + '/store'}", rank, "gloo"
-        )
+        init_distributed_environment(parallel.world_size, rank, f"file://{folder}/store", rank, "gloo")
         ensure_model_parallel_initialized(parallel.tensor_parallel_size, parallel.pipeline_parallel_size)
 
 

@@ -169,3 +169,25 @@ with tempfile.TemporaryDirectory() as folder:
     saved.write_bytes(MODEL)
     for use in options, prefetching, saving:
         use(saved)
+
+
+def patching(path):
+    import safetensors.torch
+
+    weightlift.patch()
+    with weightlift.patch(cache="direct"):
+        assert safetensors.torch.load_file(path)["w"].tolist() == VALUES
+    weightlift.unpatch()
+
+    import subprocess
+    import sys
+
+    path.with_name("program.py").write_text("import sys; assert sys.argv[1:] == ['-x']")
+    for program in ["program.py"], ["--cache", "keep", "-m", "program"]:
+        subprocess.check_call([sys.executable, "-m", "weightlift.run", *program, "-x"], cwd=path.parent)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    saved = Path(folder, "model.safetensors")
+    saved.write_bytes(MODEL)
+    patching(saved)

@@ -83,7 +83,7 @@ TEST_F(MappedMount, WhoseSeeksAreCheapIsAskedForMuchAtOnce) {
 
 TEST_F(MappedMount, KeepsWhatAShortLoadFilledThroughALongerOne) {
   constexpr size_t kFirst = 4 << 20;
-  const Bytes content(80 << 20);
+  const std::vector<std::byte> content(80 << 20);
   FaultyFuse fuse(content, /*page_cache=*/true, "rclone");
   Engine engine = must(Engine::create());
   const File file = must(File::open(fuse.path()));

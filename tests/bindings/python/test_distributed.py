@@ -1,8 +1,6 @@
 """Real ranks over gloo, on loopback."""
 
 import contextlib
-import datetime
-import multiprocessing
 import os
 import shutil
 import signal
@@ -15,38 +13,12 @@ import torch
 import torch.distributed as dist
 
 import weightlift.distributed
+from support import on_each_rank
 
 pytestmark = [
     pytest.mark.parametrize("ranks", [2, 3]),
     pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
 ]
-
-
-def on_each_rank(ranks, tmp_path, body):
-    """Gives what `body(rank)` returned or raised on each. A hang fails long before gloo gives up."""
-    context = multiprocessing.get_context("fork")
-    results = context.Queue()
-
-    def work(rank):
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        torch.set_num_threads(1)
-        dist.init_process_group("gloo", f"file://{tmp_path}/store", datetime.timedelta(hours=1), ranks, rank)
-        try:
-            outcome = body(rank)
-        except BaseException as error:
-            outcome = f"{type(error).__name__}: {error}"
-        dist.barrier()  # The group is still in step.
-        results.put((rank, outcome))
-
-    workers = [context.Process(target=work, args=[rank]) for rank in range(ranks)]
-    for worker in workers:
-        worker.start()
-    try:
-        return [outcome for _, outcome in sorted(results.get(timeout=120) for _ in workers)]
-    finally:
-        for worker in workers:
-            worker.kill()
-            worker.join()
 
 
 def figure(file, label):

@@ -86,3 +86,25 @@ def test_models_casts_and_pickles(tmp_path):
             weightlift.torch.load_file(tmp_path / "model.pt", "cuda", dtype=dtype),
         ):
             torch.testing.assert_close(dict(loaded), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_under_the_patch(tmp_path, said, dtype):
+    import diffusers
+    import transformers
+
+    config = transformers.LlamaConfig(
+        hidden_size=1024, num_hidden_layers=2, num_attention_heads=8, vocab_size=999
+    )
+    for model in transformers.LlamaForCausalLM(config), diffusers.VQModel():
+        folder = tmp_path / type(model).__name__
+        model.save_pretrained(folder, max_shard_size="50MB")
+
+        def load(model=model, folder=folder):
+            shard = safetensors.torch.load_file(min(folder.glob("*.safetensors")), "cuda")
+            return shard, dict(model.from_pretrained(folder, dtype=dtype, device_map="cuda").state_dict())
+
+        expected = load()
+        with weightlift.patch(cache="keep"):
+            torch.testing.assert_close(load(), expected, rtol=0, atol=0)
+        assert ["through the CUDA sink" in message for message in said()] == [True, True]

@@ -1,40 +1,12 @@
 """In a real memory cgroup, made beneath our own, where taking too much gets a process killed."""
 
 import os
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import weightlift
 from support import MB, make_cold, run, write_holes
-
-
-@pytest.fixture
-def limited():
-    """Runs a script. Once that has called `allow(size)`, it may take only so much more memory."""
-    own = dict(re.findall(r"^\d+:(memory|):/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE))
-    is_v1 = "memory" in own
-    parent = Path("/sys/fs/cgroup/memory", own["memory"]) if is_v1 else Path("/sys/fs/cgroup", own[""])
-    group = parent / f"weightlift-python-test-{os.getpid()}"
-    limit = group / ("memory.limit_in_bytes" if is_v1 else "memory.max")
-    prelude = f"""
-        import torch
-        def allow(size):
-            open("{group}/cgroup.procs", "w").write("0")  # What it has stays charged to the parent.
-            open("{limit}", "w").write(str(size))
-        """
-    try:
-        group.mkdir()
-    except OSError:
-        pytest.skip("making a cgroup needs root")
-    try:
-        if not limit.exists():
-            pytest.skip("our cgroup gives its children no memory controller")
-        yield lambda script, *arguments: run(prelude + script, *arguments)
-    finally:
-        group.rmdir()
 
 
 @pytest.fixture

@@ -5,13 +5,12 @@ A load that must still be running has gigabytes to read, and is watched through 
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import weightlift
-from support import run
+from support import run, run_on_stand_in_gpu
 
 
 @pytest.fixture
@@ -184,24 +183,7 @@ def test_running_out_of_memory(endless):
 
 
 def test_cuda_goes_through_one_sink_and_its_pinned_memory(large):
-    stand_in = Path(__file__).parents[3] / "build/release/tests/stand_in/libcuda.so.1"
-    if not stand_in.exists():
-        pytest.skip("it needs the release preset's stand-in for the driver, which needs the CUDA toolkit")
-    # The stand-in's device memory is the heap, so a CPU tensor can be laid over it.
     script = """
-        import contextlib, ctypes, math, types, torch
-        driver = ctypes.CDLL(sys.argv[2], ctypes.RTLD_GLOBAL)
-        driver.cuCtxSetCurrent(None)
-        def empty(shape, dtype, device):
-            assert device == torch.device("cuda:0")
-            address, size = ctypes.c_uint64(), math.prod(shape) * dtype.itemsize
-            assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(size)) == 0
-            memory = (ctypes.c_char * size).from_address(address.value)
-            return torch.frombuffer(memory, dtype=dtype).view(shape)
-        expected = weightlift.torch.load_file(path)
-        torch.empty, torch.cuda.device = empty, contextlib.nullcontext
-        torch.Tensor.to = lambda tensor, _: tensor
-        torch.cuda.current_stream = lambda: types.SimpleNamespace(cuda_stream=0, device_index=0, query=bool)
         file = weightlift.safe_open(path, "pt", "cuda")
         for loaded in (
             weightlift.torch.load_file(path, device="cuda"),
@@ -211,7 +193,7 @@ def test_cuda_goes_through_one_sink_and_its_pinned_memory(large):
         ):
             print(sum(torch.equal(loaded[name], tensor) for name, tensor in expected.items()))
         print(driver.stand_in_pinnings(), driver.stand_in_pageable_copies())"""
-    assert run(script, large, stand_in).split() == ["25", "25", "25", "25", "1", "0"]
+    assert run_on_stand_in_gpu(script, large).split() == ["25", "25", "25", "25", "1", "0"]
 
 
 def test_an_exception_from_a_signal_handler_is_never_lost_and_misplaces_nothing(tmp_path):

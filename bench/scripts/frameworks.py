@@ -20,6 +20,7 @@ import huggingface_hub
 import torch
 
 from llama_shaped import llama_shaped
+from peer_loaders import HUGE_PAGES
 from rounds import Figures, Race, Worker, make_cold, make_warm, reclaim_from_host, run_fio
 
 
@@ -63,10 +64,14 @@ def cases() -> Iterator[Case]:
 
 
 def race(case: Case, title: str, folder: Path, rounds: int, is_mounted: bool) -> None:
-    settings = {"CLIENT": case.client, "MODEL": str(folder)}
+    settings = {"CLIENT": case.client, "MODEL": str(folder), "VLLM_LOGGING_STREAM": "ext://sys.stderr"}
     workers = {
         name: Worker("framework_cases.py", settings | {"LOADER": name}) for name in ("weightlift", "stock")
     }
+    if case.dtype or case.client == "vLLM":  # These make tensors, which the peer can have in huge pages too.
+        workers["stock, huge pages"] = Worker(
+            "framework_cases.py", settings | HUGE_PAGES | {"LOADER": "stock"}
+        )
     files = sorted(folder.glob("*.safetensors"))
     size = sum(file.stat().st_size for file in files)
     made_bytes = (
@@ -98,10 +103,9 @@ def race(case: Case, title: str, folder: Path, rounds: int, is_mounted: bool) ->
     entrants: dict[str, Callable[[], Figures]] = {name: partial(run, each) for name, each in workers.items()}
     Race(entrants if is_mounted else entrants | {"fio, only reading": run_drive}, rounds).show(title)
     if not is_mounted:
-        ours, stock = (
-            run_once(each, make_cold, watches_memory=True)["megabytes"] for each in workers.values()
-        )
-        print(f"Peak anonymous memory: {ours:.0f} MB, and {stock:.0f} MB with the stock loader", flush=True)
+        for name, worker in workers.items():
+            megabytes = run_once(worker, make_cold, watches_memory=True)["megabytes"]
+            print(f"Peak anonymous memory of {name}: {megabytes:.0f} MB", flush=True)
     for worker in workers.values():
         worker.process.communicate()
 

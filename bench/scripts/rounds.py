@@ -72,16 +72,14 @@ class Worker:
 
 def serve(measure: Callable[..., Figures]) -> None:
     """Answers a Worker. Each run is a fork, so that it has new memory and doesn't pay for the imports."""
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # A client may log there.
     gc.freeze()  # Or a collection in a child would copy all that it has inherited.
     for line in sys.stdin:
         if os.fork() == 0:
-            print(json.dumps(measure(*json.loads(line))), file=answers, flush=True)
+            print(json.dumps(measure(*json.loads(line))), flush=True)
             os._exit(0)
         if os.wait()[1] != 0:
             sys.exit(f"{line.strip()} failed")
-        print(file=answers, flush=True)  # Its memory is free again.
+        print(flush=True)  # Its memory is free again.
 
 
 class Race:

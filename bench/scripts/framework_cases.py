@@ -47,10 +47,13 @@ def diffusers_run() -> Run:
 
 
 def vllm_run() -> Run:
+    from vllm.model_executor.model_loader import get_model_cls
+
     import vllm_model
 
     config = vllm_model.config_for(os.environ["MODEL"], "weightlift" if IS_OURS else "auto")
     vllm_model.join_ranks(config)
+    get_model_cls(config.model_config)  # That imports it, which isn't timed for any client.
 
     def run(folder: str, dtype: Any, device: str) -> Any:
         return next(vllm_model.load(config).parameters())[:100]

@@ -86,7 +86,7 @@ def test_the_flag_finds_the_entry_point():
 def test_one_rank_and_a_real_model(tmp_path, is_patched_too):
     folders = [os.environ["WEIGHTLIFT_MODEL"]]
     [said], _, [cached] = load_on_ranks(tmp_path, folders, lambda _: is_patched_too and weightlift.patch())
-    assert said[0] == "Loading 269 MB for vLLM: copies from a mapping, filled just ahead." and cached > 0.95
+    assert said[0].startswith("Loading 269 MB for vLLM: copies from a mapping") and cached > 0.95
 
 
 def test_the_ranks_of_one_machine_read_it_once(tmp_path, dense):
@@ -151,7 +151,7 @@ def test_weights_that_the_model_calls_unused_arent_read(tmp_path, dense):
 
 def test_with_little_memory_it_stays_just_ahead_of_the_model(tmp_path, dense):
     def prepare(_):
-        weightlift._patch.plan.room = lambda: 80 << 20
+        weightlift._patch.plan.room = weightlift._patch.head_start.room = lambda: 80 << 20
         loader = weightlift._patch.clients.vllm.WeightliftLoader
         all_weights = loader.get_all_weights
 

@@ -20,9 +20,9 @@ _MOST_BYTES = 1 << 30
 _filling: contextvars.ContextVar[Filling | None] = contextvars.ContextVar("head start", default=None)
 
 
-def begin_head_start(paths: Iterable[Any], cache: Cache) -> None:
+def begin_head_start(paths: Iterable[Any], cache: Cache, most_bytes: int = _MOST_BYTES) -> None:
     end_head_start()
-    if ranges := first_ranges(paths, _MOST_BYTES, cache):
+    if ranges := first_ranges(paths, most_bytes, cache):
         _filling.set(filling := Filling())
         filling.add(ranges)
 
@@ -38,7 +38,12 @@ def first_ranges(paths: Iterable[Any], most_bytes: int, cache: Cache) -> list[Ra
     """The first `most_bytes` of those files, or nothing where a guess could do harm."""
     distributed: Any = sys.modules.get("torch.distributed")
     # A rank may want only its slices.
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if (
+        distributed
+        and distributed.is_available()
+        and distributed.is_initialized()
+        and distributed.get_world_size() > 1
+    ):
         return []
     if cache not in ("auto", "keep"):
         return []

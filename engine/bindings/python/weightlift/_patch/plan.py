@@ -1,18 +1,17 @@
 """A load whose tensors, order, devices and dtypes are known before it begins."""
 
 import enum
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from .. import _native
 from .._access import Access, Cache
 from .._frameworks import Torch, name_of
 from .._loading import Loading
 from .._parts import Part
 from .filling import Filling
+from .huge_pages import with_huge_pages
 from .mapping import Range
 from .notices import CACHED_ALREADY, FILLED, describe_reads, say_choice, step_aside
 from .opened import REFUSALS, Opened, is_fault_of_the_file
@@ -24,9 +23,6 @@ _WINDOW_BYTES = 1 << 30
 _CPU = torch.device("cpu")
 # A GPU rounds between these just as the CPU does, which is where the clients cast.
 _COMMON_FLOATS = "float32", "float16", "bfloat16"
-# A smaller tensor may not span a huge page. Each advice may split a mapping, and a process has only so many.
-_FEWEST_BYTES_TO_ADVISE, _MOST_ADVICES = 4 << 20, 8192
-_advices = itertools.count()
 
 
 class Wish(NamedTuple):
@@ -165,7 +161,7 @@ class Plan:
             view = wish.view()
         if wish.device.type != "cpu" or wish.is_as_stored():
             return view
-        return _with_huge_pages(torch.empty_like(view, dtype=wish.dtype, device=_CPU)).copy_(view)
+        return with_huge_pages(torch.empty_like(view, dtype=wish.dtype, device=_CPU)).copy_(view)
 
 
 class _LoadingAsStock(Loading):
@@ -173,14 +169,7 @@ class _LoadingAsStock(Loading):
 
     def allocate(self, result: Part) -> Any:
         tensor = self.framework.empty(result)
-        return tensor if self.framework.is_on_nvidia else _with_huge_pages(tensor)
-
-
-def _with_huge_pages(empty: torch.Tensor) -> torch.Tensor:
-    """Much of a stock cast's time goes to faulting in small pages."""
-    if empty.nbytes >= _FEWEST_BYTES_TO_ADVISE and next(_advices) < _MOST_ADVICES:
-        _native.advise_huge_pages(empty.data_ptr(), empty.nbytes)
-    return empty
+        return tensor if self.framework.is_on_nvidia else with_huge_pages(tensor)
 
 
 def _bytes_made_on_host(wish: Wish) -> int:

@@ -9,18 +9,27 @@ import contextvars
 import copy
 import functools
 import inspect
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import vllm
+from huggingface_hub import try_to_load_from_cache
 from safetensors import safe_open
 from tqdm.auto import tqdm
 from vllm import distributed
-from vllm.model_executor.model_loader import default_loader, register_model_loader, weight_utils
+from vllm.model_executor.model_loader import (
+    default_loader,
+    get_model_cls,
+    register_model_loader,
+    weight_utils,
+)
 from vllm.model_executor.models import utils as model_utils
 
+from ..head_start import begin_head_start, end_head_start
+from ..huge_pages import with_huge_pages
 from ..notices import UnknownInternals, expect_function, expect_version, step_aside
 from ..opened import Opened, version_of
 from ..plan import Plan, Wish
@@ -28,6 +37,7 @@ from ..ranks import gather, worth_gathering
 
 # A larger tensor may be a table that is meant to stay on the host, and wouldn't fit beside the model.
 _MOST_BYTES_TO_GPU = 1 << 30
+_HEAD_START_BYTES = 8 << 30  # Building a model takes seconds.
 _MOST_BYTES_KEPT = 64 << 20
 _PARAMETERS = "hf_weights_files", "use_tqdm_on_load", "safetensors_load_strategy", "local_expert_ids"
 
@@ -78,7 +88,35 @@ class WeightliftLoader(default_loader.DefaultModelLoader):  # type: ignore[misc]
         super().__init__(load_config)
         self._model: torch.nn.Module | None = None  # While all the ranks load it together.
 
+    def load_model(self, vllm_config: Any, model_config: Any, *arguments: Any, **keywords: Any) -> Any:
+        if _install():
+            begin_head_start(self._files_surely_needed(model_config), "auto", _HEAD_START_BYTES)
+        try:
+            return super().load_model(vllm_config, model_config, *arguments, **keywords)
+        finally:
+            end_head_start()
+
+    def _files_surely_needed(self, model_config: Any) -> list[str]:
+        """Before the model is built: none if it may pass some over, or if they have yet to be downloaded."""
+        with contextlib.suppress(Exception):  # The load itself will meet any error, and word it.
+            if model_config.multimodal_config or hasattr(
+                get_model_cls(model_config), "is_unused_checkpoint_weight"
+            ):
+                return []
+            folder = model_config.model
+            if not os.path.isdir(folder):
+                cache_dir = self.load_config.download_dir
+                folder = os.path.dirname(
+                    try_to_load_from_cache(folder, "config.json", cache_dir, model_config.revision)
+                )
+            _, paths, is_safetensors, *_ = self._prepare_weights(folder, None, None, False, None)
+            return sorted(paths, key=weight_utils._natural_sort_key) if is_safetensors else []
+        return []
+
     def load_weights(self, model: torch.nn.Module, *arguments: Any, **keywords: Any) -> None:
+        for parameter in model.parameters():
+            if type(parameter.data) is torch.Tensor and parameter.is_cpu and parameter.is_contiguous():
+                with_huge_pages(parameter.data)
         self._model = model
         try:
             super().load_weights(model, *arguments, **keywords)
@@ -131,6 +169,7 @@ def _weights(
         wishes |= {place: wishes[place]._replace(device=device) for place in movable}
 
     plan = Plan("vLLM", list(wishes.values()), "auto", copies_all=True)
+    end_head_start()
     numbers = {place: number for number, place in enumerate(wishes)}
     wishes.clear()  # So that each file closes once it is done.
 

@@ -5,7 +5,6 @@ build/clients/bin/python bench/scripts/calls.py FOLDER [--rounds N] [--through M
 It keeps 10 GB of models in that folder. With --through, it reads them through a mount that shows the folder.
 """
 
-import argparse
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ import torch
 from call_cases import RANDOM_ROWS
 from llama_shaped import SMALL_MODEL, llama_shaped
 from peer_loaders import HUGE_PAGES
-from rounds import Figures, Race, Worker, make_cold, make_warm, reclaim_from_host, run_fio
+from rounds import Figures, Race, Worker, make_cold, make_warm, parse_arguments, reclaim_from_host, run_fio
 
 ORDERS = ["in order", "in order, dropped", "shuffled", "4 threads", "4 threads, shuffled"]
 SHARDS = ["half the rows", "half the columns", "an eighth of the rows", "an eighth of the columns"]
@@ -101,12 +100,7 @@ def entrants_for(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--rounds", type=int, default=21)
-    parser.add_argument("--through", type=Path)
-    parser.add_argument("--only", default="")
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__)
     workers = Worker("call_cases.py"), Worker("call_cases.py", HUGE_PAGES)
     for path, case, is_cold in measurements(arguments.folder):
         name = path.relative_to(arguments.folder)

@@ -7,7 +7,6 @@ folder. For vLLM, which only loads, run it once so that the models are there, an
 `tests/clients/vllm/run.sh python` and --only vLLM.
 """
 
-import argparse
 import importlib.util
 import re
 import sys
@@ -21,7 +20,7 @@ import torch
 
 from llama_shaped import llama_shaped
 from peer_loaders import HUGE_PAGES
-from rounds import Figures, Race, Worker, make_cold, make_warm, reclaim_from_host, run_fio
+from rounds import Figures, Race, Worker, make_cold, make_warm, parse_arguments, reclaim_from_host, run_fio
 
 
 class Case(NamedTuple):
@@ -111,12 +110,7 @@ def race(case: Case, title: str, folder: Path, rounds: int, is_mounted: bool) ->
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--rounds", type=int, default=21)
-    parser.add_argument("--through", type=Path)
-    parser.add_argument("--only", default="")
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__)
     for case in cases():
         title = (
             f"{case.client}, {case.model}, {f'to {case.dtype}' if case.dtype else 'as stored'}, {case.device}"

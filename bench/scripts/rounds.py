@@ -1,5 +1,6 @@
 """Interleaved rounds of whole programs, by the method of the C++ suites."""
 
+import argparse
 import contextlib
 import gc
 import json
@@ -13,6 +14,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 Figures = dict[str, float]
+
+
+def parse_arguments(description: str) -> argparse.Namespace:
+    """FOLDER [--rounds N] [--through MOUNT] [--only REGEX]"""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--through", type=Path)
+    parser.add_argument("--only", default="")
+    return parser.parse_args()
 
 
 def make_cold(path: Path) -> None:

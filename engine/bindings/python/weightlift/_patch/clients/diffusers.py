@@ -81,9 +81,9 @@ class _Shard(dict[str, torch.Tensor]):
             for name in opened.stock.offset_keys():
                 view = mapping.view(part) if mapping and (part := opened.part(name)) else None
                 self[name] = opened.stock.get_tensor(name) if view is None else view
-        # These go by a tensor's id, since a model may rename or replace some. So the first keeps the tensors.
+        # A model may rename or replace tensors, so these go by id. The first keeps the ids from being reused.
         self._stored = {id(tensor): (name, tensor) for name, tensor in super().items()}
-        self.takers: dict[int, Callable[[], torch.Tensor]] = {}
+        self.takers: dict[tuple[str, int], Callable[[], torch.Tensor]] = {}
 
     def wish_for(self, tensor: torch.Tensor) -> Wish | None:
         """None unless the tensor is still as the file has it."""
@@ -93,7 +93,7 @@ class _Shard(dict[str, torch.Tensor]):
 
     def items(self) -> Iterator[tuple[str, torch.Tensor]]:  # type: ignore[override]
         for name, tensor in super().items():
-            take = self.takers.pop(id(tensor), None)
+            take = self.takers.pop((name, id(tensor)), None)
             yield name, take() if take else tensor
 
 
@@ -143,18 +143,18 @@ def _plan(call: dict[str, Any], device_of: Callable[[str, Any], Any]) -> Plan | 
 
     expected = call["model"].state_dict()
     wishes: list[Wish] = []
-    places: list[tuple[_Shard, int]] = []
+    places: list[tuple[_Shard, tuple[str, int]]] = []
     for shard in shards:
         for name, tensor in dict.items(shard):
             wish = shard.wish_for(tensor) if name in expected else None
             if wish and str(device := device_of(name, call["device_map"])) not in ("meta", "disk"):
                 dtype = _dtype_of(name, tensor, expected[name], call)
                 wishes.append(wish._replace(device=torch.device(device), dtype=dtype))
-                places.append((shard, id(tensor)))
+                places.append((shard, (name, id(tensor))))
 
     plan = Plan("diffusers", wishes, cache)
-    for number, (shard, tensor_id) in enumerate(places):
-        shard.takers[tensor_id] = functools.partial(plan.take, number)
+    for number, (shard, key) in enumerate(places):
+        shard.takers[key] = functools.partial(plan.take, number)
     return plan
 
 

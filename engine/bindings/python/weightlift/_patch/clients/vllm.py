@@ -20,12 +20,8 @@ from huggingface_hub import try_to_load_from_cache
 from safetensors import safe_open
 from tqdm.auto import tqdm
 from vllm import distributed
-from vllm.model_executor.model_loader import (
-    default_loader,
-    get_model_cls,
-    register_model_loader,
-    weight_utils,
-)
+from vllm.model_executor import model_loader
+from vllm.model_executor.model_loader import default_loader, weight_utils
 from vllm.model_executor.models import utils as model_utils
 
 from ..head_start import begin_head_start, end_head_start
@@ -47,7 +43,7 @@ _iterate: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.Contex
 
 @functools.cache
 def register() -> None:
-    register_model_loader("weightlift")(WeightliftLoader)
+    model_loader.register_model_loader("weightlift")(WeightliftLoader)
 
 
 @functools.cache
@@ -99,9 +95,8 @@ class WeightliftLoader(default_loader.DefaultModelLoader):  # type: ignore[misc]
     def _files_surely_needed(self, model_config: Any) -> list[str]:
         """Before the model is built: none if it may pass some over, or if they have yet to be downloaded."""
         with contextlib.suppress(Exception):  # The load itself will meet any error, and word it.
-            if model_config.multimodal_config or hasattr(
-                get_model_cls(model_config), "is_unused_checkpoint_weight"
-            ):
+            kind = model_loader.get_model_cls(model_config)
+            if model_config.multimodal_config or hasattr(kind, "is_unused_checkpoint_weight"):
                 return []
             folder = model_config.model
             if not os.path.isdir(folder):

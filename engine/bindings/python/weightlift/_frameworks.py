@@ -93,7 +93,7 @@ class Torch(Framework):
             raise SafetensorError(f"device {device!r} is invalid") from error
         self.keeps_memory = self.ends_on_host = self.device.type == "cpu"
         self.needs_bytes = self.device.type != "meta"
-        self.is_on_nvidia = self.device.type == "cuda" and torch.version.hip is None
+        self.is_on_nvidia = is_nvidia(self.device)
         self.memory_errors = MemoryError, torch.cuda.OutOfMemoryError
         if dtype is not None:
             found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
@@ -147,6 +147,11 @@ class Torch(Framework):
 
     def arange(self, count: int) -> Any:
         return self.torch.arange(count, device="cpu")
+
+
+def is_nvidia(torch_device: Any) -> bool:
+    """PyTorch's build for AMD calls its GPUs "cuda" too."""
+    return torch_device.type == "cuda" and importlib.import_module("torch").version.hip is None
 
 
 def name_of(torch_dtype: Any) -> str:

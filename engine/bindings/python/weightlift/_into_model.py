@@ -16,7 +16,7 @@ import torch
 from . import _native
 from ._batches import ReadAhead, Wanted
 from ._cuda import start_to_cuda
-from ._frameworks import Torch, name_of
+from ._frameworks import Torch, is_nvidia, name_of
 from ._loading import piece_bytes_for
 from ._memory import check_room
 from ._parts import Part
@@ -183,7 +183,7 @@ def _fill(reader: Reader, pairs: list[tuple[Part, torch.Tensor]], show: Show) ->
     by_way = defaultdict(list)
     for part, target in pairs:
         is_same = framework.result_for(part) is part and name_of(target.dtype) == part.dtype
-        is_reachable = target.device.type == "cpu" or torch.version.hip is None
+        is_reachable = target.device.type == "cpu" or is_nvidia(target.device)
         is_flat = target.is_contiguous() and not target.is_conj() and not target.is_neg()
         by_way[target.device, is_same and is_reachable and is_flat].append((part, target))
     done = 0

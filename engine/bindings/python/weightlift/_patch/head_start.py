@@ -28,7 +28,7 @@ def begin_head_start(paths: Iterable[Any], cache: Cache, most_bytes: int = _MOST
 
 
 def end_head_start() -> None:
-    """The calling thread's. What is being read is left to arrive."""
+    """The calling thread's. A batch that is being read is cancelled unless it arrives soon."""
     if filling := _filling.get():
         filling.drop_unowned()
         _filling.set(None)
@@ -51,9 +51,8 @@ def first_ranges(paths: Iterable[Any], most_bytes: int, cache: Cache) -> list[Ra
     try:
         sizes = {path: os.stat(path).st_size for path in paths}
         for path in sizes:
-            if _native.is_on_fuse(
-                os.fsencode(path)
-            ):  # It may empty the file's cache when the client opens it.
+            # Such a mount may empty the file's cache when the client opens it.
+            if _native.is_on_fuse(os.fsencode(path)):
                 return []
             file = _native.File.open_among_many(os.fsencode(path))
             size = min(file.size(), most_bytes)

@@ -19,8 +19,8 @@ class UnknownInternals(Exception):
     """A client isn't as its file in clients/ expects. The text is a clause that says how."""
 
 
-def expect_version(package: Any, *majors: int) -> None:
-    if str(getattr(package, "__version__", "")).partition(".")[0] not in map(str, majors):
+def expect_version(package: Any, major: int) -> None:
+    if str(getattr(package, "__version__", "")).partition(".")[0] != str(major):
         raise UnknownInternals("that major version isn't known")
 
 

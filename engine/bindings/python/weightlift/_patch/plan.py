@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._access import Access, Cache
-from .._frameworks import Torch, name_of
+from .._frameworks import Torch, is_nvidia, name_of
 from .._loading import Loading
 from .._parts import Part
 from .filling import Filling
@@ -48,8 +48,7 @@ class Wish(NamedTuple):
         return self.device.type == "cpu" and self.is_as_stored()
 
     def suits_the_sink(self) -> bool:
-        is_nvidia = self.device.type == "cuda" and torch.version.hip is None
-        return is_nvidia and (self.is_as_stored() or self.is_common_cast())
+        return is_nvidia(self.device) and (self.is_as_stored() or self.is_common_cast())
 
     def first_stop(self) -> tuple[torch.device, torch.dtype | None]:
         """Where our own reads take it. Whatever remains to be done is done as the client would."""

@@ -48,6 +48,12 @@ add_subdirectory(engine)
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
+if(WEIGHTLIFT_BUILD_TESTS OR WEIGHTLIFT_BUILD_BENCH)  # Both imitate storage through FUSE.
+  find_package(PkgConfig QUIET)
+  if(PkgConfig_FOUND)
+    pkg_check_modules(FUSE3 QUIET IMPORTED_TARGET fuse3)
+  endif()
+endif()
 if(WEIGHTLIFT_BUILD_TOOLS OR WEIGHTLIFT_BUILD_BENCH)
   if(NOT TARGET weightlift::checkpoint OR NOT TARGET weightlift::sha256)
     message(FATAL_ERROR "The command and the benchmarks need simdjson and OpenSSL: install both, "

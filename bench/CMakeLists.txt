@@ -26,13 +26,9 @@ if(WEIGHTLIFT_BUILD_BENCH)
   add_executable(weightlift-expert-trace paging/main.cpp paging/baselines.cpp)
   target_link_libraries(weightlift-expert-trace PRIVATE weightlift_bench weightlift::pager Threads::Threads)
 
-  find_package(PkgConfig QUIET)
-  if(PkgConfig_FOUND)
-    pkg_check_modules(BENCH_FUSE QUIET IMPORTED_TARGET fuse3>=3.12)  # For its option max_threads.
-  endif()
-  if(BENCH_FUSE_FOUND)
+  if(FUSE3_VERSION VERSION_GREATER_EQUAL 3.12)  # For its option max_threads.
     add_executable(weightlift-distant-volume distant_volume.cpp)
     target_compile_features(weightlift-distant-volume PRIVATE cxx_std_20)
-    target_link_libraries(weightlift-distant-volume PRIVATE PkgConfig::BENCH_FUSE)
+    target_link_libraries(weightlift-distant-volume PRIVATE PkgConfig::FUSE3)
   endif()
 endif()

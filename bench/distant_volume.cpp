@@ -25,11 +25,9 @@ struct Volume {
 
 const Volume& volume() { return *static_cast<const Volume*>(fuse_get_context()->private_data); }
 
-// Waits as a request to the server would, and gives the path that the request is about.
-std::string reach(const char* path) {
-  std::this_thread::sleep_for(volume().delay);
-  return volume().folder + path;
-}
+void wait_for_server() { std::this_thread::sleep_for(volume().delay); }
+
+std::string in_folder(const char* path) { return volume().folder + path; }
 
 // FUSE takes a failure as a negative errno.
 int reply(ssize_t result) { return result < 0 ? -errno : static_cast<int>(result); }
@@ -43,25 +41,28 @@ fuse_operations operations() {
     return fuse_get_context()->private_data;
   };
   table.getattr = [](const char* path, struct stat* status, fuse_file_info*) {
-    return reply(stat(reach(path).c_str(), status));
+    wait_for_server();
+    return reply(stat(in_folder(path).c_str(), status));
   };
   table.readdir = [](const char* path, void* names, fuse_fill_dir_t add, off_t, fuse_file_info*,
                      fuse_readdir_flags) {
+    wait_for_server();
     std::error_code error;
-    for (const auto& entry : std::filesystem::directory_iterator(reach(path), error)) {
+    for (const auto& entry : std::filesystem::directory_iterator(in_folder(path), error)) {
       // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): libfuse 3.14 has no name for no flags.
       add(names, entry.path().filename().c_str(), nullptr, 0, {});
     }
     return -error.value();
   };
   table.open = [](const char* path, fuse_file_info* file) {
-    const int descriptor = reply(open(reach(path).c_str(), O_RDONLY | O_CLOEXEC));
+    wait_for_server();
+    const int descriptor = reply(open(in_folder(path).c_str(), O_RDONLY | O_CLOEXEC));
     if (descriptor < 0) return descriptor;
     file->fh = static_cast<uint64_t>(descriptor);
     return 0;
   };
-  table.read = [](const char* path, char* data, size_t size, off_t offset, fuse_file_info* file) {
-    reach(path);
+  table.read = [](const char*, char* data, size_t size, off_t offset, fuse_file_info* file) {
+    wait_for_server();
     return reply(pread(static_cast<int>(file->fh), data, size, offset));
   };
   table.release = [](const char*, fuse_file_info* file) { return reply(close(static_cast<int>(file->fh))); };

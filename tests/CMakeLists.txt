@@ -55,10 +55,6 @@ if(NOT WEIGHTLIFT_ANDROID_POLICY)
     system/call_hooks.cpp system/contention_test.cpp system/filesystems_test.cpp system/mount.cpp
     system/parking_test.cpp system/process_test.cpp system/soak_test.cpp)
   target_link_options(reliability_test PRIVATE LINKER:--wrap=pread64,--wrap=io_uring_submit,--wrap=getpid,--wrap=poll)
-  find_package(PkgConfig QUIET)
-  if(PkgConfig_FOUND)
-    pkg_check_modules(FUSE3 QUIET IMPORTED_TARGET fuse3)
-  endif()
   if(FUSE3_FOUND)
     target_sources(reliability_test PRIVATE system/faulty_fuse.cpp system/fuse_test.cpp system/mapped_mount_test.cpp
       system/streams_test.cpp pager/faults_test.cpp)

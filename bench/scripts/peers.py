@@ -73,10 +73,8 @@ def main() -> None:
     )
     if not has_gpu:
         print("There is no GPU, so the tensors go to the host, and InstantTensor is left out.")
-    # The usual look for a GPU would keep forks from using it.
-    common = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
     workers = {
-        name: Worker("peer_loaders.py", common | loader.environment | {"LOADER": name})
+        name: Worker("peer_loaders.py", loader.environment | {"LOADER": name})
         for name, loader in LOADERS.items()
         if has_gpu or not loader.needs_gpu
     }

@@ -14,6 +14,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 Figures = dict[str, float]
+FOR_EVERY_WORKER = {
+    # LLVM's OpenMP would spin for 200 ms. This is enough to keep its threads awake between calls.
+    "KMP_BLOCKTIME": "10",
+    # PyTorch's usual look for a GPU would keep the worker's forks from using it.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+}
 
 
 def parse_arguments(description: str) -> argparse.Namespace:
@@ -69,8 +75,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            # LLVM's OpenMP would spin for 200 ms. This is enough to keep its threads awake between calls.
-            env={**os.environ, **(environment or {}), "KMP_BLOCKTIME": "10"},
+            env={**os.environ, **(environment or {}), **FOR_EVERY_WORKER},
         )
 
     def run(self, *arguments: object) -> Figures:

@@ -9,7 +9,8 @@ from types import ModuleType
 
 from .._access import Cache, check_cache
 from .imports import ImportWatcher, Undo
-from .notices import UnknownInternals, step_aside
+from .internals import UnknownInternals
+from .notices import step_aside
 
 # The module to change in each client, whose file in clients/ has the package's name. The others build on what
 # the first does.

@@ -18,7 +18,8 @@ import torch
 from ..._access import Cache
 from ..head_start import begin_head_start, end_head_start
 from ..imports import Undo
-from ..notices import CACHED_ALREADY, expect_function, expect_version, say_choice, step_aside
+from ..internals import expect_function, expect_version
+from ..notices import CACHED_ALREADY, say_choice, step_aside
 from ..opened import Opened
 from ..plan import Plan, Wish
 from ..switch import cache_in_force

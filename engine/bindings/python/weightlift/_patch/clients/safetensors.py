@@ -8,7 +8,8 @@ from ..._access import Cache
 from ..._frameworks import Torch, framework_for
 from ..handles import InMapping, InOwnMemory
 from ..imports import Undo, replace
-from ..notices import expect_function, expect_version, step_aside
+from ..internals import expect_function, expect_version
+from ..notices import step_aside
 from ..opened import REFUSALS, Opened, version_of
 from ..switch import cache_in_force
 

@@ -19,7 +19,8 @@ import torch
 from ..._access import Cache
 from ..head_start import begin_head_start, end_head_start
 from ..imports import Undo, replace
-from ..notices import expect_function, expect_version, step_aside
+from ..internals import expect_function, expect_version
+from ..notices import step_aside
 from ..plan import Plan, Wish
 from ..switch import cache_in_force
 from .safetensors import Slice

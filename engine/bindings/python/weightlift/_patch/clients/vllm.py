@@ -26,7 +26,8 @@ from vllm.model_executor.models import utils as model_utils
 
 from ..head_start import begin_head_start, end_head_start
 from ..huge_pages import with_huge_pages
-from ..notices import UnknownInternals, expect_function, expect_version, step_aside
+from ..internals import UnknownInternals, expect_function, expect_version
+from ..notices import step_aside
 from ..opened import Opened, version_of
 from ..plan import Plan, Wish
 from ..ranks import gather, worth_gathering

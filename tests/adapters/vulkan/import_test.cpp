@@ -17,6 +17,18 @@ class VulkanImports : public OnVulkan {
     const std::vector<std::byte> all = gpu_->read(imported.buffer(), imported.memory_size());
     return {all.begin() + offset, all.begin() + offset + static_cast<std::ptrdiff_t>(size)};
   }
+
+  // The types of memory as which the real driver imports a shared mapping. A GPU's own isn't among them.
+  uint32_t types_for_a_mapping() const {
+    VkDevice device = gpu_->device().device;
+    const auto ask = reinterpret_cast<PFN_vkGetMemoryHostPointerPropertiesEXT>(
+        vkGetDeviceProcAddr(device, "vkGetMemoryHostPointerPropertiesEXT"));
+    Buffer mapping = must(Buffer::allocate_memfd(kSize));
+    VkMemoryHostPointerPropertiesEXT offered{VK_STRUCTURE_TYPE_MEMORY_HOST_POINTER_PROPERTIES_EXT};
+    EXPECT_EQ(ask(device, VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT, mapping.data(), &offered),
+              VK_SUCCESS);
+    return offered.memoryTypeBits;
+  }
 };
 
 TEST_F(VulkanImports, AShaderReadsWhatLandedInPlace) {
@@ -54,8 +66,8 @@ TEST_F(VulkanImports, HandADmaBufOverByADescriptorOfItsOwn) {
                   VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT | VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT;
             });
   Interposer::remove("vkGetMemoryHostPointerPropertiesEXT");
-  INTERPOSE(driver_, vkGetMemoryFdPropertiesKHR, [](auto, auto, int, VkMemoryFdPropertiesKHR* found) {
-    found->memoryTypeBits = ~0U;
+  INTERPOSE(driver_, vkGetMemoryFdPropertiesKHR, [&](auto, auto, int, VkMemoryFdPropertiesKHR* found) {
+    found->memoryTypeBits = types_for_a_mapping();
     return VK_SUCCESS;
   });
   INTERPOSE(
